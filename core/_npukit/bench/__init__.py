@@ -1,0 +1,1 @@
+"""What `npukit bench` measures, and the process that measures it."""

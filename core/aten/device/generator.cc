@@ -1,0 +1,99 @@
+#include "core/aten/device/generator.h"
+
+#include <ATen/EmptyTensor.h>
+
+#include <cstring>
+
+#include "core/aten/device/bridge.h"
+
+namespace npukit::aten {
+namespace {
+
+class Philox final : public c10::GeneratorImpl {
+ public:
+  explicit Philox(c10::Device device) : GeneratorImpl(device, c10::DispatchKeySet(c10::DispatchKey::PrivateUse1)) {}
+
+  void set_current_seed(uint64_t seed) override { state_ = {int64_t(seed), 0}; }
+  uint64_t current_seed() const override { return state_.seed; }
+  uint64_t get_offset() const override { return state_.offset; }
+
+  void set_offset(uint64_t offset) override {
+    TORCH_CHECK(offset % kOffsetsPerOp == 0, "offset must be a multiple of ", kOffsetsPerOp);
+    state_.offset = offset;
+  }
+
+  uint64_t seed() override {
+    set_current_seed(c10::detail::getNonDeterministicRandom(true));
+    return state_.seed;
+  }
+
+  // The seed and then the offset, as 8 little-endian bytes each. Users store this, and DTensor reads it.
+  c10::intrusive_ptr<c10::TensorImpl> get_state() const override {
+    const at::TensorBase bytes = at::detail::empty_cpu({sizeof state_}, at::kByte);
+    std::memcpy(bytes.mutable_data_ptr(), &state_, sizeof state_);
+    return bytes.getIntrusivePtr();
+  }
+
+  void set_state(const c10::TensorImpl& bytes) override {
+    at::detail::check_rng_state(bytes);
+    TORCH_CHECK(bytes.numel() == sizeof state_, "RNG state is wrong size: that of npu has ", sizeof state_,
+                " bytes, not ", bytes.numel());
+    PhiloxState state;
+    std::memcpy(&state, bytes.data(), sizeof state);
+    set_offset(state.offset);
+    state_.seed = state.seed;
+  }
+
+ private:
+  Philox* clone_impl() const override {
+    auto* copy = new Philox(device());
+    copy->state_ = state_;
+    return copy;
+  }
+
+  PhiloxState state_ = {c10::default_rng_seed_val, 0};
+};
+
+c10::DeviceIndex Resolve(c10::DeviceIndex device) {
+  const int index = device < 0 ? runtime::CurrentDeviceIndex() : device;
+  Translated([&] { runtime::DeviceInfo(index); });
+  return index;
+}
+
+// One for each device that there could be, so that seeding needs no driver.
+std::vector<at::Generator>& DefaultGenerators() {
+  static auto& generators = *[] {
+    auto* all = new std::vector<at::Generator>;
+    for (int i = 0; i < runtime::kMaxDevices; ++i)
+      all->emplace_back(at::make_generator<Philox>(c10::Device(kNpu, i))).seed();
+    return all;
+  }();
+  return generators;
+}
+
+}  // namespace
+
+at::Generator NewGenerator(c10::DeviceIndex device) {
+  return at::make_generator<Philox>(c10::Device(kNpu, Resolve(device)));
+}
+
+const at::Generator& DefaultGenerator(c10::DeviceIndex device) { return DefaultGenerators()[Resolve(device)]; }
+
+void SeedAll(uint64_t seed) {
+  for (at::Generator& generator : DefaultGenerators()) {
+    std::lock_guard lock(generator.mutex());
+    generator.set_current_seed(seed);
+  }
+}
+
+PhiloxState Reserve(const std::optional<at::Generator>& given, c10::Device device) {
+  at::Generator generator = given && given->defined() ? *given : DefaultGenerator(device.index());
+  TORCH_CHECK(generator.device().type() == kNpu, "Expected a 'npu' device type for generator but found '",
+              generator.device().type(), "'");
+  std::lock_guard lock(generator.mutex());
+  const uint64_t offset = generator.get_offset();
+  generator.set_offset(offset + kOffsetsPerOp);
+  return {int64_t(generator.current_seed()), int64_t(offset)};
+}
+
+}  // namespace npukit::aten

@@ -1,0 +1,22 @@
+// Random number generators: a Philox seed, and an offset that each op moves on.
+#pragma once
+
+#include <ATen/core/Generator.h>
+
+namespace npukit::aten {
+
+at::Generator NewGenerator(c10::DeviceIndex device);
+const at::Generator& DefaultGenerator(c10::DeviceIndex device);
+void SeedAll(uint64_t seed);
+
+struct PhiloxState {
+  int64_t seed, offset;
+};
+
+// An op may use this many offsets, from the one that it is given. CUDA's generators move in fours too.
+inline constexpr int kOffsetsPerOp = 4;
+
+// Takes an op's share from the generator, or from the device's own if there is none.
+PhiloxState Reserve(const std::optional<at::Generator>& generator, c10::Device device);
+
+}  // namespace npukit::aten

@@ -1,0 +1,262 @@
+// Torch's stock fallback copies each argument apart, which loses overlaps, gaps in strides and unmarked writes. This
+// one mirrors whole storages on the CPU, and lays the same views over them.
+#include "core/aten/launch/fallback.h"
+
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <c10/core/CPUAllocator.h>
+#include <torch/library.h>
+
+#include <list>
+
+#include "core/aten/device/generator.h"
+#include "core/vm/arithmetic.h"
+
+namespace npukit::aten {
+namespace {
+
+// Batch norm's schemas do not mark these as written.
+bool IsWritten(const c10::Argument& argument) {
+  return (argument.alias_info() && argument.alias_info()->isWrite()) || argument.name() == "running_mean" ||
+         argument.name() == "running_var";
+}
+
+// CUDA takes these on the CPU too.
+bool MayBeOnCpu(const c10::Argument& argument) {
+  const std::string& name = argument.name();
+  return name.ends_with("lengths") || name == "batch_sizes" || *argument.type() == *c10::ListType::ofOptionalTensors();
+}
+
+Tensor ViewOn(const c10::Storage& storage, c10::DispatchKey key, const Tensor& like) {
+  Tensor view = at::detail::make_tensor<c10::TensorImpl>(c10::Storage(storage), c10::DispatchKeySet(key), like.dtype());
+  view.unsafeGetTensorImpl()->set_sizes_and_strides(like.sizes(), like.strides(), like.storage_offset());
+  view._set_conj(like.is_conj());
+  view._set_neg(like.is_neg());
+  return view;
+}
+
+// Applies `change` to each tensor in an argument or a result.
+template <class Change>
+void MapTensors(c10::IValue& value, const Change& change) {
+  if (value.isTensor() && value.toTensor().defined()) value = change(value.toTensor());
+  if (!value.isTensorList() && !value.isOptionalTensorList()) return;
+  c10::impl::GenericList list = value.toList().copy();
+  for (size_t i = 0; i < list.size(); ++i) {
+    c10::IValue item = list[i];
+    MapTensors(item, change);
+    list[i] = std::move(item);
+  }
+  value = std::move(list);
+}
+
+class Fallback {
+ public:
+  Fallback(const c10::OperatorHandle& op, Stack& stack)
+      : op_(op), stack_(stack), first_(stack.size() - arguments().size()) {}
+
+  void Run(const std::string& reason) {
+    FindDevice();
+    Count(reason);
+    stream().Synchronize();
+    for (size_t i = 0; i < arguments().size(); ++i) MoveArgument(arguments()[i], stack_[first_ + i]);
+    for (Mirror& mirror : mirrors_) Download(mirror);
+    op_.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &stack_);
+    for (Mirror& mirror : mirrors_) Upload(mirror);
+    for (const Twin& twin : twins_) AdoptView(twin);
+    for (size_t i = first_; i < stack_.size(); ++i)
+      MapTensors(stack_[i], [&](const Tensor& t) { return MoveResult(t); });
+  }
+
+ private:
+  // A storage on both sides, and the bytes of it that the op can see.
+  struct Mirror {
+    c10::Storage device, host;
+    const void* original = nullptr;  // The CPU kernel moves the data if it resizes an output.
+    uint64_t begin = UINT64_MAX, end = 0;
+    bool written = false;
+  };
+
+  struct Twin {
+    Tensor device, host;
+    bool written;
+  };
+
+  const std::vector<c10::Argument>& arguments() const { return op_.schema().arguments(); }
+  runtime::Stream& stream() const { return DeviceOf(device_.index()).current_stream(); }
+  bool shares_memory() const { return stream().device.info.host_addressable; }
+
+  void FindDevice() {
+    std::optional<c10::Device> other;
+    for (size_t i = 0; i < arguments().size(); ++i) {
+      c10::IValue& value = stack_[first_ + i];
+      if (value.isDevice() && value.toDevice().type() == kNpu && !device_.has_index()) device_ = value.toDevice();
+      MapTensors(value, [&](const Tensor& tensor) {
+        if (IsNpu(tensor) && !device_.has_index()) device_ = tensor.device();
+        const bool excused = tensor.is_cpu() && (op_.schema().name() == "aten::copy_" || MayBeOnCpu(arguments()[i]) ||
+                                                 (tensor.dim() == 0 && !IsWritten(arguments()[i])));
+        if (tensor.device() != device_ && !excused) other = tensor.device();
+        return tensor;
+      });
+    }
+    device_ = c10::Device(kNpu, stream().device.index);
+    if (other) ThrowMixedDevices(device_, *other);
+  }
+
+  void Count(const std::string& reason) const {
+    runtime::Name& name = runtime::Intern(op_.schema().name());
+    const runtime::FallbackPolicy policy = runtime::CurrentFallbackPolicy();
+    TORCH_CHECK_NOT_IMPLEMENTED(policy != runtime::FallbackPolicy::kError, name.text, " would run on the CPU, because ",
+                                reason, ". NPUKIT_FALLBACK=error forbids that: set it to warn or allow.");
+    ++name.fallbacks;
+    if (policy == runtime::FallbackPolicy::kWarn && !name.warned.exchange(true)) {
+      TORCH_WARN(name.text, " runs on the CPU, because ", reason,
+                 ". Set NPUKIT_FALLBACK to allow to silence this, or to error to forbid it.");
+    }
+  }
+
+  void MoveArgument(const c10::Argument& argument, c10::IValue& value) {
+    if (value.isDevice() && value.toDevice().type() == kNpu) value = c10::Device(c10::kCPU);
+    if (argument.name() == "generator") {
+      // The CPU's numbers, but decided by the device's generator, so that seeding and checkpointing hold.
+      const auto [seed, offset] = Reserve(value.toOptional<at::Generator>(), device_);
+      value = at::detail::createCPUGenerator(uint64_t{vm::Philox(seed, offset, 0)} << 32 | vm::Philox(seed, offset, 1));
+    }
+    MapTensors(value,
+               [&](const Tensor& tensor) { return IsNpu(tensor) ? TwinOf(tensor, IsWritten(argument)) : tensor; });
+  }
+
+  Tensor TwinOf(const Tensor& tensor, bool written) {
+    Mirror& mirror = MirrorOf(tensor.storage(), written);
+    if (tensor.numel() > 0) {
+      LocationOf(tensor);  // Checks that the storage still holds it.
+      const uint64_t begin = tensor.storage_offset() * tensor.itemsize();
+      mirror.begin = std::min(mirror.begin, begin);
+      mirror.end = std::max(mirror.end, begin + ExtentOf(tensor));
+    }
+    // Kernels tell in-place calls by the identity of their arguments.
+    for (Twin& twin : twins_) {
+      if (twin.device.is_same(tensor)) return twin.written |= written, twin.host;
+    }
+    return twins_.emplace_back(tensor, ViewOn(mirror.host, c10::DispatchKey::CPU, tensor), written).host;
+  }
+
+  Mirror& MirrorOf(const c10::Storage& storage, bool written) {
+    if (written) storage.mutable_data_ptr();  // A lazy clone gets its own memory.
+    auto mirror = std::ranges::find_if(mirrors_, [&](const Mirror& m) { return m.device.is_alias_of(storage); });
+    if (mirror == mirrors_.end()) {
+      // Pages of a staged copy that are never touched cost nothing.
+      c10::DataPtr data = shares_memory() ? c10::DataPtr(const_cast<void*>(storage.data()), c10::Device(c10::kCPU))
+                                          : c10::GetCPUAllocator()->allocate(storage.nbytes());
+      const c10::Storage host({}, storage.nbytes(), std::move(data), c10::GetCPUAllocator(), storage.resizable());
+      mirror = mirrors_.insert(mirror, {storage, host, host.data()});
+    }
+    mirror->written |= written;
+    return *mirror;
+  }
+
+  static runtime::Location At(const c10::Storage& storage, uint64_t offset) {
+    runtime::Location location = LocationOf(storage.data_ptr());
+    location.offset += offset;
+    return location;
+  }
+
+  void Download(Mirror& mirror) const {
+    if (shares_memory()) return;
+    // An output may be resized over any part of its storage.
+    if (mirror.written && mirror.begin >= mirror.end) mirror.begin = 0, mirror.end = mirror.device.nbytes();
+    if (mirror.begin >= mirror.end) return;
+    stream().CopyToHost(static_cast<std::byte*>(mirror.host.mutable_data()) + mirror.begin,
+                        At(mirror.device, mirror.begin), mirror.end - mirror.begin, false);
+  }
+
+  void Upload(const Mirror& mirror) const {
+    if (!mirror.written || (shares_memory() && mirror.host.data() == mirror.original)) return;
+    if (mirror.host.nbytes() != mirror.device.nbytes()) ResizeStorage(mirror.device, mirror.host.nbytes());
+    uint64_t begin = UINT64_MAX, end = 0;
+    for (const Twin& twin : twins_) {
+      if (!twin.written || twin.host.numel() == 0 || !twin.host.storage().is_alias_of(mirror.host)) continue;
+      begin = std::min<uint64_t>(begin, twin.host.storage_offset() * twin.host.itemsize());
+      end = std::max(end, twin.host.storage_offset() * twin.host.itemsize() + ExtentOf(twin.host));
+    }
+    if (begin >= end) return;
+    stream().CopyToDevice(At(mirror.device, begin), static_cast<const std::byte*>(mirror.host.data()) + begin,
+                          end - begin);
+  }
+
+  // Follows a kernel that resized an output, or set it to other memory.
+  void AdoptView(const Twin& twin) {
+    if (!twin.written) return;
+    c10::TensorImpl& device = *twin.device.unsafeGetTensorImpl();
+    const Tensor& host = twin.host;
+    if (const c10::Storage storage = DeviceStorage(host.storage()); !storage.is_alias_of(device.storage())) {
+      device.set_storage_keep_dtype(storage);
+    }
+    if (host.sizes() != device.sizes() || host.strides() != device.strides() ||
+        host.storage_offset() != device.storage_offset()) {
+      device.set_sizes_and_strides(host.sizes(), host.strides(), host.storage_offset());
+    }
+    device._set_conj(host.is_conj());
+    device._set_neg(host.is_neg());
+  }
+
+  c10::Storage DeviceStorage(const c10::Storage& host) {
+    for (const Mirror& mirror : mirrors_) {
+      if (mirror.host.is_alias_of(host)) return mirror.device;
+    }
+    const c10::Storage device = NewTensor({int64_t(host.nbytes())}, at::dtype(at::kByte).device(device_)).storage();
+    if (host.nbytes() > 0) stream().CopyToDevice(At(device, 0), host.data(), host.nbytes());
+    return mirrors_.emplace_back(device, host).device;
+  }
+
+  Tensor MoveResult(const Tensor& result) {
+    for (const Twin& twin : twins_) {
+      if (twin.host.is_same(result)) return twin.device;
+    }
+    if (op_.schema().name() == "aten::copy_") return result;
+    TORCH_CHECK_NOT_IMPLEMENTED(result.layout() == at::kStrided && !result.is_nested() && !result.is_quantized(),
+                                op_.schema().name(), " gives a sparse, nested or quantized tensor, which npu lacks.");
+    return ViewOn(DeviceStorage(result.storage()), c10::DispatchKey::PrivateUse1, result);
+  }
+
+  const c10::OperatorHandle& op_;
+  Stack& stack_;
+  const size_t first_;
+  c10::Device device_{kNpu};
+  std::list<Mirror> mirrors_;
+  std::vector<Twin> twins_;
+};
+
+void FallBack(const c10::OperatorHandle& op, Stack* stack) {
+  Translated([&] { Fallback(op, *stack).Run("npukit has no kernel for it"); });
+}
+
+void RefuseAutocast(const c10::OperatorHandle&, Stack*) {
+  TORCH_CHECK_NOT_IMPLEMENTED(false,
+                              "torch.autocast(\"npu\") needs npukit-amp, which is not installed. Convert the model "
+                              "with .to(torch.bfloat16) instead.");
+}
+
+}  // namespace
+
+Stack RunOnCpu(const char* op, const char* overload, const std::string& reason, Stack arguments) {
+  const c10::OperatorHandle handle = c10::Dispatcher::singleton().findSchemaOrThrow(op, overload);
+  Translated([&] { Fallback(handle, arguments).Run(reason); });
+  return arguments;
+}
+
+Stack Recover(const char* op, const char* overload, Stack arguments) {
+  try {
+    throw;
+  } catch (const Declined& declined) {
+    return RunOnCpu(op, overload, declined.what(), std::move(arguments));
+  } catch (const runtime::Error& error) {
+    Rethrow(error);
+  }
+}
+
+TORCH_LIBRARY_IMPL(_, PrivateUse1, m) { m.fallback(torch::CppFunction::makeFromBoxedFunction<FallBack>()); }
+TORCH_LIBRARY_IMPL(_, AutocastPrivateUse1, m) {
+  m.fallback(torch::CppFunction::makeFromBoxedFunction<RefuseAutocast>());
+}
+
+}  // namespace npukit::aten

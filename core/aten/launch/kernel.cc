@@ -1,0 +1,149 @@
+#include "core/aten/launch/kernel.h"
+
+namespace npukit::aten {
+namespace {
+
+runtime::Device& DeviceOfTensor(const at::TensorBase& tensor) {
+  if (!IsNpu(tensor)) ThrowMixedDevices(c10::Device(kNpu, runtime::CurrentDeviceIndex()), tensor.device());
+  return DeviceOf(tensor.get_device());
+}
+
+}  // namespace
+
+Kernel::Kernel(const at::TensorBase& host, IntArrayRef sizes, Dims reduced) : device_(DeviceOfTensor(host)) {
+  if (sizes.size() > NPUKIT_MAX_RANK) {
+    throw Declined("a program has at most " + std::to_string(NPUKIT_MAX_RANK) + " dimensions");
+  }
+  for (const int64_t size : sizes) sizes_.push_back(size);
+  for (const bool is_reduced : {false, true}) {
+    parallel_rank_ = order_.size();
+    for (int d = 0; d < rank(); ++d) {
+      if ((reduced >> d & 1) == is_reduced) order_.push_back(d);
+    }
+  }
+}
+
+Affine Kernel::axis(int d) const {
+  Affine position;
+  position.steps[d] = 1;
+  return position;
+}
+
+Subscripts Kernel::axes(int begin, int end) const {
+  Subscripts subscripts;
+  for (int d = begin; d < end; ++d) subscripts.push_back(axis(d));
+  return subscripts;
+}
+
+Affine Kernel::Linear(Dims dims) const {
+  Affine position;
+  int64_t step = 1;
+  for (int d = rank() - 1; d >= 0; --d) {
+    if (dims >> d & 1) step = (position.steps[d] = step) * sizes_[d];
+  }
+  return position;
+}
+
+Place Kernel::At(const at::TensorBase& tensor) const {
+  Place place = {tensor, {}};
+  const IntArrayRef sizes = tensor.sizes(), strides = tensor.strides();
+  for (int d = int(sizes.size()) - 1, axis = rank() - 1; d >= 0; --d, --axis) {
+    if (sizes[d] == 1) continue;
+    TORCH_CHECK(axis >= 0 && sizes[d] == sizes_[axis], OpScope::current().text, ": a tensor of sizes ", sizes,
+                " cannot be broadcast to ", IntArrayRef(sizes_.data(), rank()));
+    place.map.steps[axis] = strides[d];
+  }
+  return place;
+}
+
+Place Kernel::At(const at::TensorBase& tensor, c10::ArrayRef<Subscript> subscripts) {
+  TORCH_INTERNAL_ASSERT(std::ssize(subscripts) == tensor.dim() || (tensor.dim() == 0 && subscripts.size() == 1));
+  Place place = {tensor, {}};
+  for (int64_t d = 0; d < tensor.dim(); ++d) {
+    place.map = place.map + subscripts[d].affine * tensor.stride(d);
+    if (!subscripts[d].computed) continue;
+    const Value position = cast(subscripts[d].computed, NPUKIT_INT64);
+    const Value term = tensor.stride(d) == 1 ? position : position * Integer(tensor.stride(d));
+    place.offset = place.offset ? place.offset + term : term;
+  }
+  return place;
+}
+
+std::pair<int, npukit_scope> Kernel::AddMap(const Affine& map) {
+  if (map_count_ == NPUKIT_MAX_MAPS) throw Declined("it needs more operands than a program has");
+  npukit_scope scope = NPUKIT_ROW;
+  maps_.push_back(map.offset);
+  for (int i = 0; i < rank(); ++i) {
+    const int64_t step = maps_.push_back(sizes_[order_[i]] == 1 ? 0 : map.steps[order_[i]]);
+    if (step != 0 && i >= parallel_rank_) scope = NPUKIT_ELEMENT;
+  }
+  return {map_count_++, scope};
+}
+
+vm::Access Kernel::Bind(const Place& place, uint32_t access, Value predicate) {
+  const DType dtype = DTypeOf(place.tensor.scalar_type());
+  auto [map, scope] = AddMap(place.map);
+  // An empty tensor may have any strides. It is empty because the rows are, so it must not be touched once a row.
+  if (place.tensor.numel() == 0 && parallel_rank_ < rank()) scope = NPUKIT_ELEMENT;
+  buffers_.push_back(BufferOf(place.tensor, device_, access));
+  return {int(buffers_.size()) - 1, map, dtype, scope, place.offset, predicate};
+}
+
+Value Kernel::Load(const Place& from, Value predicate) {
+  if (IsCpuScalar(from.tensor)) return LoadAs(from, DTypeOf(from.tensor.scalar_type()));
+  return code.Load(Bind(from, NPUKIT_READ, predicate));
+}
+
+Value Kernel::LoadAs(const Place& from, DType dtype) {
+  if (!IsCpuScalar(from.tensor)) return cast(Load(from), dtype);
+  const DType stored = DTypeOf(from.tensor.scalar_type());
+  const vm::Scalar value = vm::ReadElement(stored, from.tensor.const_data_ptr());
+  return Argument(vm::Cast(value, vm::ValueType(stored), dtype), vm::ValueType(dtype));
+}
+
+void Kernel::Store(const Place& to, Operand value, Value predicate) {
+  code.Store(Bind(to, NPUKIT_WRITE, predicate), value);
+}
+
+void Kernel::Atomic(npukit_combine combine, const Place& to, Operand value, Value predicate) {
+  code.Atomic(combine, Bind(to, NPUKIT_READ | NPUKIT_WRITE, predicate), value);
+}
+
+Value Kernel::Index(const Affine& position, DType type) {
+  const auto [map, scope] = AddMap(position);
+  return code.Index(map, scope, type);
+}
+
+Value Kernel::Argument(vm::Scalar value, DType type) {
+  if (scalars_.size() == NPUKIT_MAX_SCALARS) throw Declined("it needs more scalars than a program has");
+  scalars_.push_back(value);
+  return code.Argument(scalars_.size() - 1, type);
+}
+
+Value Kernel::Inside(const Affine& position, int64_t size) {
+  int64_t reach = std::abs(position.offset);
+  for (int d = 0; d < rank(); ++d) reach += std::abs(position.steps[d]) * sizes_[d];
+  const DType type = std::max(reach, size) <= INT32_MAX ? NPUKIT_INT32 : NPUKIT_INT64;  // Twice the lanes.
+  const Value index = Index(position, type);
+  return (index >= 0) & (index < Argument({.i = size}, type));
+}
+
+Value Kernel::CheckAndWrap(Value& index, int64_t size, Value predicate) {
+  const Value limit = Integer(size), valid = code.CheckIndex(index, limit, true, predicate);
+  index = where(index < 0, index + limit, index);
+  return valid;
+}
+
+void Kernel::Launch() {
+  int64_t sizes[NPUKIT_MAX_RANK];
+  for (int i = 0; i < rank(); ++i) {
+    if ((sizes[i] = sizes_[order_[i]]) == 0 && i < parallel_rank_) return;
+  }
+  const npukit_launch launch = {sizeof launch, uint16_t(parallel_rank_), uint16_t(rank()), 0, sizes,
+                                maps_.data(),  buffers_.data(),          scalars_.data()};
+  if (!device_.launcher.Launch(device_.current_stream(), OpScope::current(), code.program(), launch)) {
+    ReportNondeterministic();
+  }
+}
+
+}  // namespace npukit::aten

@@ -1,0 +1,198 @@
+// Scaled dot-product attention. A device without the named kernels runs matmuls and programs on a block of queries at
+// a time, so neither way holds the whole matrix of scores.
+#include <ATen/Context.h>
+#include <ATen/ScalarOps.h>
+#include <ATen/native/transformers/attention.h>
+#include <c10/core/GradMode.h>
+
+#include "core/aten/device/generator.h"
+#include "core/aten/launch/named_kernel.h"
+#include "core/aten/ops/common.h"
+
+namespace npukit::aten {
+namespace {
+
+// The scores of a block, where a query or two do not have more.
+constexpr int64_t kBlockScores = 1 << 22;
+
+class Heads {
+ public:
+  Heads(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& given_mask, double dropout,
+        bool causal, std::optional<double> scale, PhiloxState random)
+      : query_(query),
+        key_(key),
+        value_(value),
+        mask_(given_mask.defined() ? given_mask.expand({query.size(0), query.size(1), query.size(2), key.size(2)})
+                                   : given_mask),
+        dropout_(dropout),
+        scale_(scale.value_or(1 / std::sqrt(double(query.size(3))))),
+        causal_(causal),
+        random_{{.i = random.seed}, {.i = random.offset}},
+        wide_(query.options().dtype(Widened(query.scalar_type()))) {}
+
+  void Forward(const Tensor& out, const Tensor& log_sum) const {
+    if (TryNamed("attention", {out, log_sum}, {query_, key_, value_, mask_})) return;
+    const Tensor keys = Flat(key_), values = Flat(value_);
+    ForEachBlock([&](int64_t first, int64_t count) {
+      const Tensor scores = Product(Rows(query_, first, count), keys.mT(), scale_), grid = Grid(scores, count);
+      Kernel k(grid, grid.sizes(), Dims{1} << 3);
+      const Value x = Masked(k, grid, first), peak = k.code.Reduce(NPUKIT_GREATEST, x);
+      const Value e = exp(x - where(peak == -INFINITY, 0, peak)), total = k.Sum(e);
+      k.Store(grid, Dropped(k, e * where(total == 0, 0, 1 / total), first));
+      k.Store(k.At(log_sum, {k.axis(0), k.axis(1), k.axis(2) + first}), peak + log(total));
+      k.Launch();
+      Assign(out.narrow(2, first, count), Grid(Product(scores, values), count));
+    });
+  }
+
+  void Backward(const Tensor& grad_query, const Tensor& grad_key, const Tensor& grad_value, const Tensor& grad,
+                const Tensor& out, const Tensor& log_sum) const {
+    if (TryNamed("attention_backward", {grad_query, grad_key, grad_value},
+                 {grad, out, log_sum, query_, key_, value_, mask_}))
+      return;
+    const Tensor keys = Flat(key_), values = Flat(value_);
+    const Tensor key_sums = Zeros(keys.sizes(), wide_), value_sums = Zeros(values.sizes(), wide_);
+    ForEachBlock([&](int64_t first, int64_t count) {
+      const Tensor queries = Rows(query_, first, count), grads = Rows(grad, first, count);
+      const Tensor weights = Product(queries, keys.mT(), scale_), slopes = Product(grads, values.mT());
+      const Tensor grid = Grid(weights, count), slope_grid = Grid(slopes, count);
+      Kernel k(grid, grid.sizes(), Dims{1} << 3);
+      const Value shift = k.Load(k.At(log_sum, {k.axis(0), k.axis(1), k.axis(2) + first}));
+      const Value weight = exp(Masked(k, grid, first) - where(shift == -INFINITY, 0, shift));
+      const Value kept = Dropped(k, weight, first), term = kept * k.Load(slope_grid);
+      k.Store(slope_grid, term - weight * k.Sum(term));
+      k.Store(grid, kept);
+      k.Launch();
+      Gemm(value_sums, weights.mT(), grads, value_sums);
+      Gemm(key_sums, slopes.mT(), queries, key_sums, 1, scale_);
+      Assign(grad_query.narrow(2, first, count), Grid(Product(slopes, keys, scale_), count));
+    });
+    Assign(grad_key, key_sums.view(key_.sizes()));
+    Assign(grad_value, value_sums.view(value_.sizes()));
+  }
+
+ private:
+  bool TryNamed(const char* name, std::initializer_list<Shaped> outputs, std::initializer_list<Shaped> inputs) const {
+    NamedKernel kernel(name);
+    kernel.Real("scale", scale_);
+    if (causal_) kernel.Integers("causal", {1});
+    if (dropout_ > 0) kernel.Real("dropout", dropout_);
+    return kernel.TryLaunch(outputs, inputs, std::span(random_, dropout_ > 0 ? 2 : 0));
+  }
+
+  template <class Visit>
+  void ForEachBlock(Visit visit) const {
+    const int64_t step = std::max<int64_t>(kBlockScores / (query_.size(0) * query_.size(1) * key_.size(2)), 1);
+    for (int64_t first = 0; first < query_.size(2); first += step) visit(first, std::min(step, query_.size(2) - first));
+  }
+
+  // A matrix for each key head, in which the query heads that share it lie one below the other.
+  Tensor Flat(const Tensor& heads) const {
+    const Tensor copy = NewTensor(heads.sizes(), wide_);
+    Assign(copy, heads);
+    return copy.view({key_.size(0) * key_.size(1), -1, heads.size(3)});
+  }
+  Tensor Rows(const Tensor& heads, int64_t first, int64_t count) const { return Flat(heads.narrow(2, first, count)); }
+  Tensor Grid(const Tensor& flat, int64_t count) const {
+    return flat.view({query_.size(0), query_.size(1), count, -1});
+  }
+
+  Tensor Product(const Tensor& a, const Tensor& b, double alpha = 1) const {
+    const Tensor out = NewTensor({a.size(0), a.size(1), b.size(2)}, wide_);
+    Gemm(out, a, b, {}, 0, alpha);
+    return out;
+  }
+
+  Value Masked(Kernel& k, const Tensor& scores, int64_t first) const {
+    const auto [batch, head, query, key] = k.axes<4>();
+    Value x = k.Load(scores);
+    if (mask_.defined()) x = x + cast(k.Load(k.At(mask_, {batch, head, query + first, key})), x.type());
+    return causal_ ? where(k.Index(query + first - key) >= 0, x, -INFINITY) : x;
+  }
+
+  Value Dropped(Kernel& k, Value weight, int64_t first) const {
+    if (dropout_ == 0) return weight;
+    const auto [batch, head, query, key] = k.axes<4>();
+    const Value index =
+        k.Index(((batch * query_.size(1) + head) * query_.size(2) + query + first) * key_.size(2) + key);
+    const Value seed = k.Integer(random_[0].i), word = k.code.Philox(seed, k.Integer(random_[1].i), index);
+    const Value kept = (cast(word, NPUKIT_INT64) & 0xFFFFFFFF) >= k.Integer(std::ceil(dropout_ * 0x1p32));
+    return where(kept, weight * k.Real(dropout_ < 1 ? 1 / (1 - dropout_) : 0, weight.type()), 0);
+  }
+
+  const Tensor &query_, &key_, &value_;
+  const Tensor mask_;
+  const double dropout_, scale_;
+  const bool causal_;
+  const vm::Scalar random_[2];
+  const at::TensorOptions wide_;
+};
+
+// With the heads where they lie in `like`, so that the usual transpose and reshape afterwards copy nothing.
+Tensor NewHeads(const Tensor& like, int64_t channels) {
+  const int64_t heads = like.size(1), length = like.size(2);
+  if (like.stride(1) >= like.stride(2)) return NewTensor({like.size(0), heads, length, channels}, like.options());
+  return NewTensor({like.size(0), heads, length, channels}, {length * heads * channels, channels, heads * channels, 1},
+                   like.options());
+}
+
+bool Fuses(const Tensor& query, const Tensor& key, const Tensor& value, const OptionalTensor& mask, bool causal,
+           bool grouped) {
+  for (const Tensor& tensor : {query, key, value}) {
+    if (tensor.is_nested() || tensor.dim() != 4 || tensor.sym_numel() == 0 || tensor.sym_size(0) != query.sym_size(0))
+      return false;
+  }
+  if (key.sym_size(1) != value.sym_size(1) || key.sym_size(2) != value.sym_size(2) ||
+      key.sym_size(3) != query.sym_size(3))
+    return false;
+  if (grouped ? query.sym_size(1) % key.sym_size(1) != 0 : query.sym_size(1) != key.sym_size(1)) return false;
+  if (IsGiven(mask) && (causal || mask->dim() > 4 || (mask->requires_grad() && c10::GradMode::is_enabled())))
+    return false;
+  // There is no CPU kernel to fall back to, so the device must be able to finish.
+  const runtime::Device& device = DeviceOf(query.get_device());
+  const auto known = std::ranges::find(kScalarTypes, query.scalar_type());
+  return device.driver.load_program && known != std::end(kScalarTypes) &&
+         device.info.dtypes & vm::kFloats & vm::Bit(known - kScalarTypes);
+}
+
+}  // namespace
+
+int64_t ChooseAttention(const Tensor& query, const Tensor& key, const Tensor& value, const OptionalTensor& mask, double,
+                        bool causal, std::optional<double>, bool grouped) {
+  // torch.nn.attention.sdpa_kernel names CUDA's fused backends more often than it names this one.
+  const at::Context& context = at::globalContext();
+  const bool allowed =
+      context.userEnabledOverrideableSDP() || context.userEnabledFlashSDP() || context.userEnabledMemEfficientSDP();
+  return int64_t(allowed && Fuses(query, key, value, mask, causal, grouped) ? at::SDPBackend::overrideable
+                                                                            : at::SDPBackend::math);
+}
+
+std::tuple<Tensor, Tensor, Tensor, Tensor, c10::SymInt, c10::SymInt, Tensor, Tensor, Tensor> Attention(
+    const Tensor& query, const Tensor& key, const Tensor& value, const OptionalTensor& mask, double dropout,
+    bool causal, bool, std::optional<double> scale) {
+  TORCH_CHECK(dropout >= 0 && dropout <= 1, "dropout probability has to be between 0 and 1, but got ", dropout);
+  const PhiloxState random = dropout > 0 ? Reserve({}, query.device()) : PhiloxState{};
+  const Tensor out = NewHeads(query, value.size(3));
+  const Tensor log_sum = NewTensor(query.sizes().slice(0, 3), query.options().dtype(Widened(query.scalar_type())));
+  Heads(query, key, value, mask.value_or(Tensor()), dropout, causal, scale, random).Forward(out, log_sum);
+  const auto saved = [](int64_t number) { return c10::scalar_to_tensor(number); };
+  return {out, log_sum, {}, {}, query.size(2), key.size(2), saved(random.seed), saved(random.offset), {}};
+}
+
+std::tuple<Tensor, Tensor, Tensor, Tensor> AttentionBackward(
+    const Tensor& grad, const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& mask,
+    std::array<bool, 4> wanted, const Tensor& out, const Tensor& log_sum, const Tensor&, const Tensor&, int64_t,
+    int64_t, double dropout, bool causal, const Tensor& seed, const Tensor& offset, std::optional<double> scale) {
+  TORCH_CHECK(!wanted[3] || !mask.defined(), "Fused attention has no gradient for its mask");
+  const Tensor grad_query = NewHeads(query, query.size(3)), grad_key = NewHeads(key, key.size(3));
+  const Tensor grad_value = NewHeads(value, value.size(3));
+  const Heads heads(query, key, value, mask, dropout, causal, scale, {seed.item<int64_t>(), offset.item<int64_t>()});
+  heads.Backward(grad_query, grad_key, grad_value, grad, out, log_sum);
+  return {grad_query, grad_key, grad_value, {}};
+}
+
+}  // namespace npukit::aten
+
+namespace at::native {
+REGISTER_PRIVATEUSE1_DISPATCH(_fused_sdp_choice_stub, &npukit::aten::ChooseAttention)
+}

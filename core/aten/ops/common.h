@@ -1,0 +1,34 @@
+// What the files of ops share.
+#pragma once
+
+#include "core/aten/kernels.h"
+
+namespace npukit::aten {
+
+// Copies between tensors of one device, broadcasting and converting. The launch bears the current op's name.
+void Assign(const Tensor& target, const Tensor& source);
+// `source` itself if it has that dtype, or else a converted copy.
+Tensor Converted(const Tensor& source, ScalarType type);
+// `source` itself if it is dense in some order of its dimensions, or else a contiguous copy.
+Tensor Dense(const Tensor& source);
+Tensor Zeros(IntArrayRef sizes, const at::TensorOptions& options);
+// With the strides that torch's empty_like would give.
+Tensor NewLike(const Tensor& tensor, std::optional<ScalarType> type = {});
+// Gives a computed result to the `out=` form of an op that is not structured.
+Tensor& Deliver(const Tensor& result, Tensor& out);
+
+void CheckBroadcastsTo(const Tensor& source, const Tensor& target);
+
+// float for the halves, and otherwise the type itself.
+inline ScalarType Widened(ScalarType type) { return c10::isReducedFloatingType(type) ? at::kFloat : type; }
+// The widest float of the tensor's device.
+ScalarType WidestFloat(const Tensor& tensor);
+
+// A tensor of no dimensions counts as having one.
+inline Tensor AtLeast1d(const Tensor& tensor) { return tensor.dim() ? tensor : tensor.unsqueeze(0); }
+
+// out[B,M,N] = epilogue(alpha * a @ b + beta * bias). Matrices count as one batch, and `bias` is broadcast.
+void Gemm(const Tensor& out, const Tensor& a, const Tensor& b, const Tensor& bias = {}, const Scalar& beta = 1,
+          const Scalar& alpha = 1, npukit_epilogue epilogue = NPUKIT_EPILOGUE_NONE);
+
+}  // namespace npukit::aten

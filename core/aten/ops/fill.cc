@@ -1,0 +1,142 @@
+// Ops that write constants, ranges, or a choice between two values.
+#include <ATen/MemoryOverlap.h>
+#include <ATen/TensorIterator.h>
+#include <ATen/native/RangeUtils.h>
+#include <ATen/ops/result_type.h>
+
+#include "core/aten/ops/common.h"
+
+namespace npukit::aten {
+namespace {
+
+// `value` gives what to write, in the kernel.
+template <class Source>
+Tensor& FillMasked(Tensor& self, const Tensor& mask, Source value) {
+  TORCH_CHECK(mask.scalar_type() == at::kBool, "masked_fill_ only supports boolean masks, but got mask with dtype ",
+              mask.dtype());
+  at::assert_no_partial_overlap(self, mask);
+  CheckBroadcastsTo(mask, self);
+  Kernel k(self);
+  const Value chosen = k.Load(mask), filler = cast(value(k), ValueTypeOf(self));
+  k.Store(self, where(chosen, filler, k.Load(self)));
+  k.Launch();
+  return self;
+}
+
+// Writes `self` where column - row is within [least, greatest], and 0 elsewhere.
+void KeepDiagonals(const Tensor& self, int64_t least, int64_t greatest, const Tensor& out) {
+  at::assert_no_internal_overlap(out);
+  Kernel k(out);
+  const Value diagonal = k.Index(k.axis(k.rank() - 1) - k.axis(k.rank() - 2));
+  k.Store(out, where((diagonal >= k.Integer(least)) & (diagonal <= k.Integer(greatest)), k.Load(self), false));
+  k.Launch();
+}
+
+}  // namespace
+
+Tensor& Fill(Tensor& self, const Scalar& value) {
+  const Tensor all = self.dim() > NPUKIT_MAX_RANK && self.is_contiguous() ? self.view(-1) : self;
+  Kernel k(all);
+  k.Store(all, k.Number(value, DTypeOf(self.scalar_type())));
+  k.Launch();
+  return self;
+}
+
+Tensor& Fill(Tensor& self, const Tensor& value) {
+  TORCH_CHECK(value.dim() == 0, "fill_ only supports 0-dimension value tensor but got tensor with ", value.dim(),
+              " dimensions.");
+  if (value.device() != self.device()) return self.fill_(value.item());
+  Assign(self, value.is_alias_of(self) ? value.clone() : value);
+  return self;
+}
+
+Tensor& Zero(Tensor& self) {
+  if (self.is_non_overlapping_and_dense() && self.itemsize() > 4) {  // As words, which every device has.
+    Tensor words = self.as_strided({self.numel()}, {1}).view(at::kInt);
+    Fill(words, 0);
+    return self;
+  }
+  return Fill(self, 0);
+}
+
+Tensor& MaskedFill(Tensor& self, const Tensor& mask, const Scalar& value) {
+  return FillMasked(self, mask, [&](Kernel& k) { return k.Number(value, DTypeOf(self.scalar_type())); });
+}
+
+Tensor& MaskedFill(Tensor& self, const Tensor& mask, const Tensor& value) {
+  TORCH_CHECK(value.dim() == 0, "masked_fill_ only supports a 0-dimensional value tensor, but got tensor with ",
+              value.dim(), " dimension(s).");
+  if (value.is_cpu()) return MaskedFill(self, mask, value.item());
+  const Tensor kept = value.is_alias_of(self) ? value.clone() : value;
+  return FillMasked(self, mask, [&](Kernel& k) { return k.Load(kept); });
+}
+
+Tensor& Where(const Tensor& condition, const Tensor& self, const Tensor& other, Tensor& out) {
+  const ScalarType type = at::result_type(self, other);
+  if (condition.scalar_type() == at::kByte) {
+    TORCH_WARN_ONCE(
+        "where received a uint8 condition tensor. This behavior is deprecated. Use a boolean condition instead.");
+  } else {
+    TORCH_CHECK(condition.scalar_type() == at::kBool,
+                "where expected condition to be a boolean tensor, but got a tensor with dtype ",
+                condition.scalar_type());
+  }
+  at::TensorIteratorConfig config;
+  config.check_all_same_dtype(false).allow_cpu_scalars(true).add_output(out);
+  if (out.defined()) {
+    TORCH_CHECK(out.scalar_type() == type, "Expected out type to be ", type, " but got ", out.scalar_type());
+  } else {
+    config.declare_static_dtype(type);
+  }
+  // An iterator takes one CPU scalar at most.
+  const Tensor device_tensor = IsNpu(condition) ? condition : IsNpu(self) ? self : other;
+  const auto stand_in = [&](const Tensor& input) { return IsCpuScalar(input) ? device_tensor : input; };
+  const auto iterator = config.add_owned_const_input(stand_in(condition))
+                            .add_owned_const_input(stand_in(self))
+                            .add_owned_const_input(stand_in(other))
+                            .build();
+  if (!out.defined()) out = iterator.output();
+  Kernel k(out);
+  const auto input = [&](const Tensor& tensor) { return k.LoadAs(k.At(tensor), DTypeOf(type)); };
+  const Value chosen = k.Load(condition), a = input(self);
+  k.Store(out, where(chosen, a, input(other)));
+  k.Launch();
+  return out;
+}
+
+Tensor Where(const Tensor& condition, const Tensor& self, const Tensor& other) {
+  Tensor out;
+  return Where(condition, self, other, out);
+}
+
+Tensor& Arange(const Scalar& start, const Scalar& end, const Scalar& step, Tensor& out) {
+  const DType dtype = Require(out.scalar_type(), vm::kNumbers);
+  const int64_t size = dtype == NPUKIT_INT64 ? at::native::compute_arange_size<int64_t>(start, end, step)
+                                             : at::native::compute_arange_size<double>(start, end, step);
+  if (out.numel() != size) {
+    if (out.numel() > 0) {
+      TORCH_WARN("The number of elements in the out tensor of shape ", out.sizes(), " is ", out.numel(),
+                 " which does not match the computed number of elements ", size, ". The out tensor will be resized.");
+    }
+    out.resize_({size});
+  }
+  Kernel k(out);
+  const DType type = vm::IsFloat(dtype) ? DTypeOf(WidestFloat(out)) : NPUKIT_INT64;
+  const Value offset = cast(k.Index(k.Linear()), type) * k.Number(step, type);
+  k.Store(out, offset + k.Number(start, type));
+  k.Launch();
+  return out;
+}
+
+void Tril(const Tensor& self, int64_t diagonal, const Tensor& out) { KeepDiagonals(self, INT64_MIN, diagonal, out); }
+void Triu(const Tensor& self, int64_t diagonal, const Tensor& out) { KeepDiagonals(self, diagonal, INT64_MAX, out); }
+
+void PowerOfScalar(const Scalar& base, const Tensor& exponent, const Tensor& out) {
+  Kernel k(out);
+  const DType dtype = DTypeOf(out.scalar_type());
+  const Value x = k.Number(base, dtype);
+  k.Store(out, vm::Apply(NPUKIT_OP_POW, x, cast(k.Load(exponent), dtype)));
+  k.Launch();
+}
+
+}  // namespace npukit::aten

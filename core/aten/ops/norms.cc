@@ -1,0 +1,149 @@
+// Normalisation layers. Each is one program: a row's statistics, and then its elements.
+#include <ATen/native/layer_norm.h>
+
+#include "core/aten/launch/rowwise.h"
+#include "core/aten/ops/common.h"
+
+namespace npukit::aten {
+namespace {
+
+using Triple = std::tuple<Tensor, Tensor, Tensor>;
+
+// Halves may have float32 parameters, and their statistics then have that dtype too.
+at::TensorOptions ParameterOptions(const Tensor& input, std::initializer_list<OptionalTensor> parameters) {
+  Require(input.scalar_type(), vm::kFloats);
+  std::optional<ScalarType> type;
+  for (const OptionalTensor& parameter : parameters) {
+    if (!IsGiven(parameter)) continue;
+    const ScalarType given = parameter->scalar_type(), expected = type.value_or(input.scalar_type());
+    TORCH_CHECK(given == expected || (!type && given == Widened(expected)), "expected scalar type ", expected,
+                " but found ", given);
+    type = given;
+  }
+  return input.options().dtype(type.value_or(input.scalar_type()));
+}
+
+// The gradient of x, from that of its normalised value.
+Value NormalisedGradient(Rowwise& k, Value grad, Value normalised, Value inverse_deviation) {
+  const Value size = k.RowSize(), mean = k.Sum(grad) / size, slope = k.Sum(grad * normalised) / size;
+  return (grad - mean - normalised * slope) * inverse_deviation;
+}
+
+// Every dimension of a batch but that of the channels.
+Dims AcrossChannel(const Tensor& input) { return DimsOf(input) & ~Dims{2}; }
+
+Value PerChannel(Rowwise& k, const OptionalTensor& tensor, double otherwise = 0) {
+  return IsGiven(tensor) ? k.Load(k.At(*tensor, {k.axis(1)})) : k.code.Cast(otherwise, vm::ValueType(k.dtype));
+}
+
+void CheckChannels(const Tensor& input, std::initializer_list<OptionalTensor> parameters) {
+  for (const OptionalTensor& parameter : parameters) {
+    TORCH_CHECK(!IsGiven(parameter) || (parameter->dim() == 1 && parameter->size(0) == input.size(1)),
+                "Expected a batch norm's parameters to have ", input.size(1), " elements, but got sizes ",
+                parameter->sizes());
+  }
+}
+
+}  // namespace
+
+Triple LayerNorm(const Tensor& input, IntArrayRef shape, const OptionalTensor& weight, const OptionalTensor& bias,
+                 double eps) {
+  at::native::_check_layer_norm_inputs(input, shape, weight.value_or(Tensor()), bias.value_or(Tensor()));
+  const Dims dims = DimRange(input.dim() - shape.size(), input.dim());
+  const Tensor out = NewTensor(input.sizes(), input.options());
+  const Tensor means = NewTensor(ReducedSizes(input, dims, true), ParameterOptions(input, {weight, bias}));
+  const Tensor inverse_deviations = NewLike(means);
+  Rowwise k(input, dims, input.scalar_type());
+  const Value x = k.Load(input), size = k.RowSize(), mean = k.Sum(x) / maximum(size, 1), centred = x - mean;
+  const Value inverse_deviation = 1 / sqrt(k.Sum(centred * centred) / size + k.Parameter(eps));
+  Value y = centred * inverse_deviation;
+  if (IsGiven(weight)) y = y * k.Load(*weight);
+  k.Store(out, IsGiven(bias) ? y + k.Load(*bias) : y);
+  k.Store(means, mean);
+  k.Store(inverse_deviations, inverse_deviation);
+  k.Launch();
+  return {out, means, inverse_deviations};
+}
+
+Triple LayerNormBackward(const Tensor& grad, const Tensor& input, IntArrayRef shape, const Tensor& mean,
+                         const Tensor& inverse_deviation, const OptionalTensor& weight, const OptionalTensor& bias,
+                         std::array<bool, 3> wanted) {
+  const int64_t rows = input.dim() - shape.size();
+  const at::DimVector statistics = ReducedSizes(input, DimRange(rows, input.dim()), true);
+  const Tensor means = mean.reshape(statistics), scales = inverse_deviation.reshape(statistics);
+  Tensor grad_input, grad_weight, grad_bias;
+  if (wanted[0]) {
+    grad_input = NewTensor(input.sizes(), input.options());
+    Rowwise k(input, DimRange(rows, input.dim()), input.scalar_type());
+    const Value x = k.Load(input), scale = k.Load(scales), normalised = (x - k.Load(means)) * scale, g = k.Load(grad);
+    k.Store(grad_input, NormalisedGradient(k, IsGiven(weight) ? g * k.Load(*weight) : g, normalised, scale));
+    k.Launch();
+  }
+  if (wanted[1] || wanted[2]) {
+    const at::TensorOptions options = ParameterOptions(input, {weight, bias});
+    Rowwise k(input, DimRange(0, rows), input.scalar_type());
+    const Value g = k.Load(grad), x = k.Load(input), centred = x - k.Load(means), term = g * centred * k.Load(scales);
+    if (wanted[1]) k.Output(grad_weight = NewTensor(shape, options), k.Sum(term));
+    if (wanted[2]) k.Output(grad_bias = NewTensor(shape, options), k.Sum(g));
+    k.Launch();
+  }
+  return {grad_input, grad_weight, grad_bias};
+}
+
+Triple BatchNorm(const Tensor& input, const OptionalTensor& weight, const OptionalTensor& bias,
+                 const OptionalTensor& running_mean, const OptionalTensor& running_var, bool training, double momentum,
+                 double eps) {
+  TORCH_CHECK_VALUE(IsGiven(running_mean) == IsGiven(running_var),
+                    "running_mean and running_var must either both be None or neither be None");
+  TORCH_CHECK(training || IsGiven(running_mean), "running_mean must be defined in evaluation mode");
+  TORCH_CHECK(!training || input.numel() > 0,
+              "input tensor must have at least one element, but got input_sizes = ", input.sizes());
+  CheckChannels(input, {weight, bias, running_mean, running_var});
+  const Tensor out = NewTensor(input.sizes(), input.options().memory_format(input.suggest_memory_format()));
+  const Tensor means =
+      NewTensor({training ? input.size(1) : 0}, ParameterOptions(input, {weight, bias, running_mean, running_var}));
+  const Tensor inverse_deviations = NewLike(means);
+  Rowwise k(input, AcrossChannel(input), input.scalar_type());
+  const Value x = k.Load(input), size = k.RowSize();
+  const Value mean = training ? k.Sum(x) / size : PerChannel(k, running_mean);
+  const Value variance = training ? k.code.Welford(x) / size : PerChannel(k, running_var);
+  const Value inverse_deviation = 1 / sqrt(variance + k.Parameter(eps)),
+              scale = inverse_deviation * PerChannel(k, weight, 1);
+  const Value shift = PerChannel(k, bias);
+  k.Store(out, fma(x - mean, scale, shift));
+  if (training) {
+    k.Output(means, mean);
+    k.Output(inverse_deviations, inverse_deviation);
+  }
+  if (training && IsGiven(running_mean)) {
+    const Value rate = k.Parameter(momentum);
+    k.Output(*running_mean, rate * mean + (1 - rate) * PerChannel(k, running_mean));
+    k.Output(*running_var, rate * variance * size / (size - 1) + (1 - rate) * PerChannel(k, running_var));
+  }
+  k.Launch();
+  return {out, means, inverse_deviations};
+}
+
+Triple BatchNormBackward(const Tensor& grad, const Tensor& input, const OptionalTensor& weight,
+                         const OptionalTensor& running_mean, const OptionalTensor& running_var,
+                         const OptionalTensor& saved_mean, const OptionalTensor& saved_inverse_deviation, bool training,
+                         double eps, std::array<bool, 3> wanted) {
+  const at::TensorOptions options = ParameterOptions(input, {weight});
+  Rowwise k(input, AcrossChannel(input), input.scalar_type());
+  const Value g = k.Load(grad), x = k.Load(input), mean = PerChannel(k, training ? saved_mean : running_mean);
+  const Value spread = PerChannel(k, training ? saved_inverse_deviation : running_var);
+  const Value inverse_deviation = training ? spread : 1 / sqrt(spread + k.Parameter(eps));
+  const Value normalised = (x - mean) * inverse_deviation, scale = inverse_deviation * PerChannel(k, weight, 1);
+  const Value total = k.Sum(g), slope = k.Sum(g * normalised), size = k.RowSize();
+  Tensor grad_input, grad_weight, grad_bias;
+  if (wanted[0]) {
+    grad_input = NewTensor(input.sizes(), input.options().memory_format(input.suggest_memory_format()));
+    k.Store(grad_input, (training ? g - total / size - normalised * (slope / size) : g) * scale);
+  }
+  if (wanted[1]) k.Output(grad_weight = NewTensor({input.size(1)}, options), slope);
+  if (wanted[2]) k.Output(grad_bias = NewTensor({input.size(1)}, options), total);
+  k.Launch();
+  return {grad_input, grad_weight, grad_bias};
+}
+
+}  // namespace npukit::aten

@@ -1,0 +1,230 @@
+// Ops that write at indices.
+#include <ATen/ExpandUtils.h>
+#include <ATen/MemoryOverlap.h>
+#include <ATen/native/IndexingUtils.h>
+
+#include "core/aten/ops/common.h"
+
+namespace npukit::aten {
+namespace {
+
+// No way of combining means overwriting.
+using Combine = std::optional<npukit_combine>;
+
+void Write(Kernel& k, Combine combine, const Place& place, Value value, Value valid) {
+  combine ? k.Atomic(*combine, place, value, valid) : k.Store(place, value, valid);
+  k.Launch();
+}
+
+// Calls `update` on `out` once that is a copy of `self`. Halves are combined in a float32 copy.
+template <class Update>
+void UpdateCopy(const Tensor& self, const Tensor& out, Combine combine, Update update) {
+  const bool widens = combine && Widened(out.scalar_type()) != out.scalar_type();
+  const Tensor target = widens ? NewLike(out, at::kFloat) : out;
+  Assign(target, self);
+  update(AtLeast1d(target));
+  Assign(out, target);
+}
+
+Combine ParseReduce(std::string_view reduce) { return reduce == "add" ? NPUKIT_SUM : NPUKIT_PRODUCT; }
+
+// `source` gives each point's value, in the kernel.
+template <class Source>
+void ScatterAlong(const Tensor& self, int64_t dim, const Tensor& index, Combine combine, const Tensor& out,
+                  Source source) {
+  UpdateCopy(self, out, combine, [&](const Tensor& target) {
+    if (index.numel() == 0) return;
+    Kernel k(target, AtLeast1d(index).sizes());
+    dim = c10::maybe_wrap_dim(dim, target.dim());
+    Subscripts at = k.axes(0, k.rank());
+    const Value value = source(k);
+    at[dim] = k.Load(index);
+    const Value valid = k.Check(at[dim].computed, target.size(dim));
+    Write(k, combine, k.At(target, at), value, valid);
+  });
+}
+
+void ScatterTensor(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& src, Combine combine,
+                   const Tensor& out) {
+  ScatterAlong(self, dim, index, combine, out, [&](Kernel& k) { return k.Load(k.At(src, k.axes(0, k.rank()))); });
+}
+
+void ScatterNumber(const Tensor& self, int64_t dim, const Tensor& index, const Scalar& value, Combine combine,
+                   const Tensor& out) {
+  ScatterAlong(self, dim, index, combine, out, [&](Kernel& k) { return k.Number(value, DTypeOf(self.scalar_type())); });
+}
+
+// Writes whole slices along `dim`, one for each entry of `index`.
+template <class Source>
+void WriteSlices(const Tensor& target, int64_t dim, const Tensor& index, Combine combine, bool wraps, Source source) {
+  at::DimVector sizes(target.sizes());
+  sizes[dim] = index.numel();
+  Kernel k(target, sizes);
+  Subscripts at = k.axes(0, k.rank());
+  const Value value = source(k);
+  Value position = k.Load(k.At(index, {k.axis(dim)}));
+  const Value valid = wraps ? k.CheckAndWrap(position, target.size(dim)) : k.Check(position, target.size(dim));
+  at[dim] = position;
+  Write(k, combine, k.At(target, at), value, valid);
+}
+
+template <class Source>
+Tensor& FillSlices(Tensor& self, int64_t dim, const Tensor& index, Source source) {
+  TORCH_CHECK_INDEX(index.scalar_type() == at::kLong, "index_fill_(): Expected dtype int64 for index.");
+  TORCH_CHECK(index.dim() <= 1, "Index has to be a vector/scalar");
+  at::assert_no_overlap(self, index);
+  WriteSlices(AtLeast1d(self), c10::maybe_wrap_dim(dim, self.dim()), index, {}, true, source);
+  return self;
+}
+
+// What `self[indices]` selects: an index or nothing for each dimension, and where the indices' own dimensions go.
+struct Selection {
+  Selection(const Tensor& self, const c10::List<OptionalTensor>& given) {
+    at::native::checkIndexTensorTypes(given, true);
+    indices = at::native::expandTensors(self, given);
+    TORCH_CHECK_INDEX(std::ssize(indices) <= self.dim(), "too many indices for tensor of dimension ", self.dim(),
+                      " (got ", indices.size(), ")");
+    indices.resize(self.dim());
+    int64_t runs = 0;
+    for (int64_t d = 0; d < self.dim(); ++d) {
+      Tensor& index = indices[d];
+      if (!index.defined()) {
+        sizes.push_back(self.size(d));
+        continue;
+      }
+      if (d == 0 || !indices[d - 1].defined()) first = runs++ ? 0 : d;  // Indices that lie apart go to the front.
+      if (index.is_cpu() && index.dim() > 0) index = index.to(self.device());
+      try {
+        shape = at::infer_size_dimvector(shape, index.sizes());
+      } catch (const c10::Error&) {
+        TORCH_CHECK_INDEX(false, "shape mismatch: indexing tensors could not be broadcast together with shapes ",
+                          IntArrayRef(shape), ", ", index.sizes());
+      }
+    }
+    sizes.insert(sizes.begin() + first, shape.begin(), shape.end());
+  }
+
+  std::vector<Tensor> indices;
+  at::DimVector shape, sizes;  // Of the indices, and of all that is selected.
+  int64_t first = 0;
+};
+
+// `self[mask] = number`, which need not wait to count the mask.
+bool TryMaskedFill(Tensor& self, const c10::List<OptionalTensor>& indices, const Tensor& values) {
+  if (indices.size() != 1 || values.numel() != 1 || values.dim() > 1) return false;
+  const OptionalTensor mask = indices[0];
+  if (!IsGiven(mask) || mask->scalar_type() != at::kBool || mask->device() != self.device() ||
+      mask->sizes() != self.sizes())
+    return false;
+  MaskedFill(self, *mask, values.view({}));
+  return true;
+}
+
+}  // namespace
+
+Tensor& IndexPut(Tensor& self, const c10::List<OptionalTensor>& indices, const Tensor& values, bool accumulate, bool) {
+  TORCH_CHECK_INDEX(std::ssize(indices) <= self.dim(), "too many indices for tensor of dimension ", self.dim(),
+                    " (got ", indices.size(), ")");
+  TORCH_CHECK(values.dtype() == self.dtype(), "Index put requires the source and destination dtypes match, got ",
+              self.scalar_type(), " for the destination and ", values.scalar_type(), " for the source.");
+  at::assert_no_overlap(self, values);
+  for (const OptionalTensor index : indices) {
+    if (IsGiven(index)) at::assert_no_overlap(self, *index);
+  }
+  if (!accumulate && TryMaskedFill(self, indices, values)) return self;
+  const Selection selection(self, indices);
+  TORCH_CHECK(at::is_expandable_to(values.sizes(), selection.sizes), "shape mismatch: value tensor of shape ",
+              values.sizes(), " cannot be broadcast to indexing result of shape ", IntArrayRef(selection.sizes));
+  const Combine combine = accumulate ? Combine(NPUKIT_SUM) : std::nullopt;
+  UpdateCopy(self, self, combine, [&](const Tensor& target) {
+    Kernel k(target, selection.sizes);
+    const int64_t first = selection.first, last = first + selection.shape.size();
+    Subscripts at, plain = k.axes(0, first);
+    plain.append(k.axes(last, k.rank()));
+    Value valid;
+    for (size_t next = 0; const Tensor& index : selection.indices) {
+      if (!index.defined()) {
+        at.push_back(plain[next++]);
+        continue;
+      }
+      Value position =
+          k.Load(k.At(index.dim() ? index.expand(selection.shape) : index, k.axes(first, index.dim() ? last : first)));
+      const Value inside = k.CheckAndWrap(position, self.size(at.size()));
+      valid = valid ? valid & inside : inside;
+      at.push_back(position);
+    }
+    if (at.empty()) at.push_back(0);
+    const Value value = k.Load(values);
+    Write(k, combine, k.At(target, at), value, valid);
+  });
+  return self;
+}
+
+void Scatter(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& src, const Tensor& out) {
+  ScatterTensor(self, dim, index, src, {}, out);
+}
+
+void Scatter(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& src, std::string_view reduce,
+             const Tensor& out) {
+  ScatterTensor(self, dim, index, src, ParseReduce(reduce), out);
+}
+
+void Scatter(const Tensor& self, int64_t dim, const Tensor& index, const Scalar& value, const Tensor& out) {
+  ScatterNumber(self, dim, index, value, {}, out);
+}
+
+void Scatter(const Tensor& self, int64_t dim, const Tensor& index, const Scalar& value, std::string_view reduce,
+             const Tensor& out) {
+  ScatterNumber(self, dim, index, value, ParseReduce(reduce), out);
+}
+
+void ScatterAdd(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& src, const Tensor& out) {
+  ScatterTensor(self, dim, index, src, NPUKIT_SUM, out);
+}
+
+void IndexAdd(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& source, const Scalar& alpha,
+              const Tensor& out) {
+  UpdateCopy(self, out, NPUKIT_SUM, [&](const Tensor& target) {
+    WriteSlices(target, dim, index, NPUKIT_SUM, false, [&](Kernel& k) {
+      const Value value = k.Load(source);
+      return alpha.equal(1) ? value : value * k.Number(alpha, DTypeOf(self.scalar_type()));
+    });
+  });
+}
+
+void IndexCopy(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& source, const Tensor& out) {
+  UpdateCopy(self, out, {}, [&](const Tensor& target) {
+    WriteSlices(target, dim, index, {}, false, [&](Kernel& k) { return k.Load(source); });
+  });
+}
+
+Tensor& IndexFill(Tensor& self, int64_t dim, const Tensor& index, const Scalar& value) {
+  return FillSlices(self, dim, index, [&](Kernel& k) { return k.Number(value, DTypeOf(self.scalar_type())); });
+}
+
+Tensor& IndexFill(Tensor& self, int64_t dim, const Tensor& index, const Tensor& value) {
+  TORCH_CHECK(value.dim() == 0, "index_fill_ only supports a 0-dimensional value tensor, but got tensor with ",
+              value.dim(), " dimension(s).");
+  const Tensor kept = value.is_alias_of(self) ? value.clone() : value;
+  return FillSlices(self, dim, index, [&](Kernel& k) { return k.LoadAs(k.At(kept), DTypeOf(self.scalar_type())); });
+}
+
+Tensor EmbeddingBackward(const Tensor& grad, const Tensor& indices, int64_t weights, int64_t padding,
+                         bool scale_by_frequency) {
+  const at::TensorOptions options = grad.options().dtype(Widened(grad.scalar_type()));
+  const Tensor sums = Zeros({weights, grad.size(-1)}, options), rows = indices.reshape(-1);
+  const Tensor terms = grad.reshape({rows.numel(), grad.size(-1)});
+  Tensor counts;
+  if (scale_by_frequency) {
+    counts = Zeros({weights}, options);
+    WriteSlices(counts, 0, rows, NPUKIT_SUM, false, [](Kernel& k) { return k.Integer(1); });
+  }
+  Kernel k(terms);
+  const Value row = k.Load(k.At(rows, {k.axis(0)})), valid = k.Check(row, weights, row != k.Integer(padding));
+  const Value term = k.Load(terms);
+  const Value scaled = scale_by_frequency ? term / k.Load(k.At(counts, {row}), valid) : term;
+  Write(k, NPUKIT_SUM, k.At(sums, {row, k.axis(1)}), scaled, valid);
+  return Converted(sums, grad.scalar_type());
+}
+
+}  // namespace npukit::aten

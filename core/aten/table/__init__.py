@@ -1,0 +1,1 @@
+"""The op table. tools/codegen/rows.py explains the kinds of row."""

@@ -1,0 +1,107 @@
+"""Ops that C++ functions in core/aten/ops serve, under the name of their file."""
+
+from tools.codegen.rows import kernel
+
+# Views only describe memory, so torch's own functions serve any device.
+kernel("as_strided", "at::native::as_strided_tensorimpl")
+kernel("set_.source_Storage", "at::native::set_")
+kernel("set_.source_Tensor", "at::native::set_tensor_")
+for name in ("view", "_reshape_alias", "unfold", "view_as_real", "view_as_complex", "is_set_to"):
+    kernel(name, f"at::native::{name}")
+
+# storage.cc
+kernel("empty.memory_format", "Empty")
+kernel("empty_strided", "EmptyStrided")
+kernel("resize_", "Resize")
+kernel("set_ set_.source_Storage_storage_offset", "Set")
+kernel("record_stream", "RecordStream")
+kernel("_has_compatible_shallow_copy_type", "HasCompatibleShallowCopyType", checks_devices=False)
+
+# copy.cc
+kernel("copy_", "Copy", checks_devices=False)
+kernel("_local_scalar_dense", "Item")
+kernel("cat", "Cat")
+kernel("flip", "Flip")
+
+# fill.cc
+kernel("fill_.Scalar fill_.Tensor", "Fill")
+kernel("zero_", "Zero")
+kernel("masked_fill_.Scalar masked_fill_.Tensor", "MaskedFill")
+kernel("where.self where.self_out", "Where")
+kernel("arange.start_out", "Arange")
+kernel("tril", "Tril")
+kernel("triu", "Triu")
+kernel("pow.Scalar", "PowerOfScalar")
+
+# gather.cc
+kernel("index.Tensor", "Index")
+kernel("index_select index_select.out", "IndexSelect")
+kernel("embedding", "Embedding")
+kernel("gather", "Gather")
+kernel("nonzero nonzero.out", "Nonzero")
+kernel("masked_select masked_select.out", "MaskedSelect")
+
+# scatter.cc
+kernel("_index_put_impl_", "IndexPut")
+kernel("scatter.src scatter.value scatter.reduce scatter.value_reduce", "Scatter")
+kernel("scatter_add", "ScatterAdd")
+kernel("index_add", "IndexAdd")
+kernel("index_copy", "IndexCopy")
+kernel("index_fill_.int_Scalar index_fill_.int_Tensor", "IndexFill")
+kernel("embedding_dense_backward", "EmbeddingBackward")
+
+# reductions.cc
+kernel("max", "Max")
+kernel("min", "Min")
+kernel("prod", "Prod")
+kernel("any.dims", "AnyOf")
+kernel("all.dims", "AllOf")
+kernel("equal", "Equal")
+kernel("_assert_async _assert_async.msg", "AssertAsync")
+
+# sorting.cc
+kernel("sort.stable", "Sort")
+kernel("topk", "TopK")
+kernel("searchsorted.Tensor", "SearchSorted")
+kernel("isin.Tensor_Tensor isin.Tensor_Scalar isin.Scalar_Tensor", "IsIn")
+
+# matmul.cc
+kernel("mm bmm", "Mm")
+kernel("addmm baddbmm", "AddMm")
+kernel("_addmm_activation", "AddMmActivation")
+kernel("addmv", "AddMv")
+kernel("dot vdot", "Dot")
+
+# convolution.cc
+kernel("convolution_overrideable", "Convolution")
+kernel("convolution_backward_overrideable", "ConvolutionBackward")
+
+# attention.cc
+kernel("_fused_sdp_choice", "ChooseAttention")
+kernel("_scaled_dot_product_fused_attention_overrideable", "Attention")
+kernel("_scaled_dot_product_fused_attention_overrideable_backward", "AttentionBackward")
+
+# norms.cc
+kernel("native_layer_norm", "LayerNorm")
+kernel("native_layer_norm_backward", "LayerNormBackward")
+kernel("native_batch_norm", "BatchNorm")
+kernel("native_batch_norm_backward", "BatchNormBackward")
+
+# pooling.cc
+kernel("max_pool2d_with_indices", "MaxPool2d")
+kernel("max_pool2d_with_indices_backward", "MaxPool2dBackward")
+
+# losses.cc
+kernel("nll_loss_forward", "NllLoss")
+kernel("nll_loss_backward", "NllLossBackward")
+
+# random.cc
+kernel("uniform_", "Uniform")
+kernel("normal_", "Normal")
+kernel("exponential_", "Exponential")
+kernel("bernoulli_.float bernoulli_.Tensor", "Bernoulli")
+kernel("random_ random_.to random_.from", "RandomIntegers")
+kernel("randperm.generator_out", "RandomPermutation")
+kernel("native_dropout", "Dropout")
+kernel("native_dropout_backward", "DropoutBackward")
+kernel("multinomial multinomial.out", "Multinomial")

@@ -1,0 +1,386 @@
+// The host driver's entry points: the CPU's cores and memory, shown as devices.
+#include <algorithm>
+#include <cstdio>
+#include <cstring>
+#include <unordered_set>
+#include <utility>
+
+#include "core/drivers/host/kernels/plan.h"
+#include "core/drivers/host/run_program.h"
+#include "core/drivers/host/stream.h"
+
+namespace host = npukit::host;
+
+struct npukit_stream : host::Stream {
+  npukit_stream(host::Timeline& timeline, uint32_t device) : Stream(timeline), device(device) {}
+  const uint32_t device;
+};
+
+struct npukit_event {
+  std::shared_ptr<host::Moment> Get() {
+    std::lock_guard guard(lock);
+    return moment;
+  }
+  std::shared_ptr<host::Moment> Renew() {
+    auto fresh = std::make_shared<host::Moment>();
+    std::lock_guard guard(lock);
+    return moment = fresh;
+  }
+
+  host::SpinLock lock;
+  std::shared_ptr<host::Moment> moment;
+};
+
+// Queued launches share in owning these.
+struct npukit_executable : std::shared_ptr<const host::Executable> {};
+struct npukit_plan : std::shared_ptr<const host::Plan> {};
+
+namespace npukit::host {
+namespace {
+
+using std::to_string;
+
+// Work of up to this cost takes about as long as handing it to another thread would.
+constexpr double kInlineCost = 48 * 1024;
+// A pageable source of up to this many bytes is copied aside, so that the caller need not wait for the stream.
+constexpr uint64_t kLargestStagedCopy = 256 << 10;
+// Asking the kernel what is free takes longer than a smaller allocation does.
+constexpr uint64_t kLeastCheckedAllocation = 16 << 20;
+
+struct Driver {
+  explicit Driver(const npukit_options& options)
+      : options(options), memory(MachineMemory() / options.devices), pool(options.threads), faults(options.devices) {}
+
+  const npukit_options options;
+  const uint64_t memory;
+  Pool pool;
+  Timeline timeline;
+  std::mutex mutex;  // Guards the rest.
+  std::vector<npukit_fault> faults;
+  std::unordered_set<npukit_stream*> streams;
+};
+
+// Never destroyed: at exit, other threads may still be in a call.
+Driver* driver = nullptr;
+
+void CheckOpen() {
+  if (driver->timeline.closed()) throw Failure(NPUKIT_DEVICE_LOST, "the process is exiting");
+}
+
+void CheckDevice(uint32_t device) {
+  if (device < driver->options.devices) return;
+  throw Failure(NPUKIT_INVALID,
+                "there is no device " + to_string(device) + " among " + to_string(driver->options.devices));
+}
+
+std::byte* CheckRange(const npukit_allocation* allocation, uint64_t offset, uint64_t size) {
+  const uint64_t limit = allocation ? allocation->size : 0;
+  if (size <= limit && offset <= limit - size) return allocation ? allocation->data + offset : nullptr;
+  throw Failure(NPUKIT_INVALID, to_string(size) + " bytes at offset " + to_string(offset) + " leave an allocation of " +
+                                    to_string(limit));
+}
+
+void Report(uint32_t device, const npukit_fault& fault) {
+  if (fault.kind == NPUKIT_NO_FAULT) return;
+  std::lock_guard lock(driver->mutex);
+  if (driver->faults[device].kind == NPUKIT_NO_FAULT) driver->faults[device] = fault;
+}
+
+// Runs `work`, which returns a fault. What it throws becomes one too.
+template <class Work>
+void Perform(uint32_t device, uint64_t launch_id, const Work& work) noexcept {
+  try {
+    Report(device, work());
+  } catch (const std::bad_alloc&) {
+    Report(device, {NPUKIT_FAULT_FAILED, 0, launch_id, NPUKIT_OUT_OF_MEMORY, 0});
+  } catch (const std::exception&) {
+    Report(device, {NPUKIT_FAULT_FAILED, 0, launch_id, NPUKIT_INVALID, 0});
+  }
+}
+
+template <class Task>
+bool TryInline(npukit_stream* stream, double cost, const Task& task) {
+  return cost <= kInlineCost && !driver->options.always_queue && stream->TryRun(task);
+}
+
+void Await(const std::shared_ptr<Moment>& moment) {
+  if (moment && !driver->timeline.Await(*moment)) CheckOpen();
+}
+
+void SynchronizeStream(npukit_stream* stream) {
+  if (stream->settled()) return;
+  const auto moment = std::make_shared<Moment>();
+  stream->Mark(moment);
+  Await(moment);
+}
+
+void CopyBytes(std::byte* target, const std::byte* source, uint64_t size) {
+  constexpr uint64_t kChunk = 256 << 10;
+  driver->pool.Run(CeilDiv(size, kChunk), [&](uint64_t i) {
+    std::memcpy(target + i * kChunk, source + i * kChunk, std::min(kChunk, size - i * kChunk));
+  });
+}
+
+void Copy(npukit_stream* stream, void* target, const void* source, uint64_t size) {
+  const auto task = [=, device = stream->device] {
+    Perform(device, 0, [&] {
+      CopyBytes(static_cast<std::byte*>(target), static_cast<const std::byte*>(source), size);
+      return npukit_fault{};
+    });
+  };
+  if (!TryInline(stream, size / 2.0, task)) stream->Enqueue(task);
+}
+
+void CopyToDevice(npukit_stream* stream, npukit_allocation* allocation, uint64_t offset, const void* source,
+                  uint64_t size, int32_t pinned) {
+  std::byte* target = CheckRange(allocation, offset, size);
+  const auto* bytes = static_cast<const std::byte*>(source);
+  if (pinned || size > kLargestStagedCopy) {
+    Copy(stream, target, source, size);
+    if (!pinned) SynchronizeStream(stream);
+  } else if (!TryInline(stream, 0, [&] { std::memcpy(target, source, size); })) {
+    stream->Enqueue([target, staged = std::vector(bytes, bytes + size)] { std::ranges::copy(staged, target); });
+  }
+}
+
+// Appends `count` items to `words`, whose capacity suffices, and returns where they are.
+template <class T>
+const T* Keep(std::vector<int64_t>& words, const T* items, size_t count) {
+  const auto* begin = reinterpret_cast<const int64_t*>(items);
+  words.insert(words.end(), begin, begin + count * sizeof(T) / 8);
+  return reinterpret_cast<const T*>(words.data() + words.size()) - count;
+}
+
+void LaunchProgram(npukit_stream* stream, npukit_executable* handle, const npukit_launch* launch) {
+  const npukit_program& program = (*handle)->source;
+  for (const npukit_buffer& buffer : std::span(launch->buffers, program.buffer_count)) {
+    CheckRange(buffer.allocation, buffer.offset, buffer.extent);
+  }
+  if (const std::string error = vm::Verify(program, *launch); !error.empty()) throw Failure(NPUKIT_INVALID, error);
+  const auto run = [device = stream->device](const Executable& executable, const npukit_launch& arguments) {
+    Perform(device, arguments.id, [&] { return RunProgram(driver->pool, executable, arguments); });
+  };
+  if (TryInline(stream, CostOf(**handle, *launch), [&] { run(**handle, *launch); })) return;
+
+  npukit_launch copy = *launch;
+  const size_t map_words = program.map_count * (launch->rank + 1);
+  std::vector<int64_t> words;
+  words.reserve(launch->rank + map_words + program.buffer_count * sizeof(npukit_buffer) / 8 + program.scalar_count);
+  copy.sizes = Keep(words, launch->sizes, launch->rank);
+  copy.maps = Keep(words, launch->maps, map_words);
+  copy.buffers = Keep(words, launch->buffers, program.buffer_count);
+  copy.scalars = Keep(words, launch->scalars, program.scalar_count);
+  stream->Enqueue([run, copy, executable = *handle, words = std::move(words)] { run(*executable, copy); });
+}
+
+void LaunchKernel(npukit_stream* stream, npukit_plan* handle, const npukit_kernel_launch* launch) {
+  const Plan& plan = **handle;
+  const auto check = [](const npukit_buffer& buffer, uint64_t needed, bool written, const auto& name) {
+    CheckRange(buffer.allocation, buffer.offset, buffer.extent);
+    if (buffer.extent < needed) {
+      throw Failure(NPUKIT_INVALID, name() + " has " + to_string(buffer.extent) + " bytes, not " + to_string(needed));
+    }
+    if (needed && written && !(buffer.access & NPUKIT_WRITE))
+      throw Failure(NPUKIT_INVALID, name() + " is not writable");
+  };
+  for (int i = 0; i < std::ssize(plan.operands); ++i) {
+    check(launch->buffers[i], plan.operands[i].Extent(), i < plan.outputs, [&] { return "operand " + to_string(i); });
+  }
+  check(launch->workspace, plan.workspace_size, true, [] { return std::string("the workspace"); });
+  if (launch->scalar_count != plan.scalars)
+    throw Failure(NPUKIT_INVALID, "it takes " + to_string(plan.scalars) + " scalars");
+  const auto run = [device = stream->device](const Plan& what, const npukit_kernel_launch& arguments) {
+    Perform(device, arguments.id, [&] { return what.Run(driver->pool, arguments), npukit_fault{}; });
+  };
+  if (TryInline(stream, plan.cost, [&] { run(plan, *launch); })) return;
+
+  npukit_kernel_launch copy = *launch;
+  std::vector<int64_t> words;
+  words.reserve(plan.operands.size() * sizeof(npukit_buffer) / 8 + plan.scalars);
+  copy.buffers = Keep(words, launch->buffers, plan.operands.size());
+  copy.scalars = Keep(words, launch->scalars, plan.scalars);
+  stream->Enqueue([run, copy, kept = *handle, words = std::move(words)] { run(*kept, copy); });
+}
+
+npukit_status Fail(npukit_code code, const char* text) {
+  thread_local char message[512];
+  std::snprintf(message, sizeof message, "%s", text);
+  return {code, message};
+}
+
+// A function that throws, as an entry of the table.
+template <auto kFunction, class... Args>
+npukit_status Entry(Args... args) noexcept {
+  try {
+    if (driver) CheckOpen();
+    kFunction(args...);
+    return {NPUKIT_OK, nullptr};
+  } catch (const Failure& failure) {
+    return Fail(failure.code, failure.what());
+  } catch (const std::bad_alloc&) {
+    return Fail(NPUKIT_OUT_OF_MEMORY, "the host is out of memory");
+  } catch (const std::exception& error) {
+    return Fail(NPUKIT_INVALID, error.what());
+  }
+}
+
+void Open(const npukit_options* options, uint32_t* out_device_count) {
+  if (options->devices == 0 || options->threads == 0) throw Failure(NPUKIT_INVALID, "no devices or no threads");
+  driver = new Driver(*options);
+  *out_device_count = options->devices;
+}
+
+void Close() {
+  driver->timeline.Close();
+  std::unique_lock lock(driver->mutex);
+  const auto streams = std::exchange(driver->streams, {});
+  lock.unlock();
+  for (npukit_stream* stream : streams) stream->Stop();
+  driver->pool.Stop();
+}
+
+void DescribeDevice(uint32_t device, npukit_device_info* info) {
+  CheckDevice(device);
+  const std::string_view isa = InstructionSet();
+  std::snprintf(info->name, sizeof info->name, "Host CPU (%s)", isa == "AVX3" ? "AVX-512" : isa.data());
+  info->compute_units = driver->options.threads;
+  info->total_memory = info->largest_allocation = driver->memory;
+  info->alignment = kVectorBytes;
+  info->dtypes = vm::kAllDTypes;
+  info->host_addressable = 1;
+}
+
+std::byte* Map(uint64_t size, bool inherited) {
+  const bool fits = size < kLeastCheckedAllocation || size <= AvailableMemory();
+  if (std::byte* data = fits ? MapPages(size, inherited) : nullptr) return data;
+  throw Failure(NPUKIT_OUT_OF_MEMORY, "the system cannot spare " + to_string(size) + " bytes");
+}
+
+void Allocate(uint32_t device, uint64_t size, npukit_allocation** out_allocation, void** out_address) {
+  CheckDevice(device);
+  *out_allocation = new npukit_allocation{Map(size, false), size};
+  *out_address = (*out_allocation)->data;
+}
+
+void Deallocate(npukit_allocation* allocation) {
+  UnmapPages(allocation->data, allocation->size);
+  delete allocation;
+}
+
+void AllocatePinned(uint64_t size, void** out_address) { *out_address = Map(size, true); }
+
+void CreateStream(uint32_t device, int32_t, npukit_stream** out_stream) {
+  CheckDevice(device);
+  std::lock_guard lock(driver->mutex);
+  driver->streams.insert(*out_stream = new npukit_stream(driver->timeline, device));
+}
+
+void DestroyStream(npukit_stream* stream) {
+  std::unique_lock lock(driver->mutex);
+  const bool ours = driver->streams.erase(stream);  // Or else Close is stopping it.
+  lock.unlock();
+  if (ours) delete stream;
+}
+
+void QueryStream(npukit_stream* stream, int32_t* out_done) { *out_done = stream->settled(); }
+
+void CopyToHost(npukit_stream* stream, void* target, npukit_allocation* source, uint64_t offset, uint64_t size) {
+  Copy(stream, target, CheckRange(source, offset, size), size);
+}
+
+void CopyOnDevice(npukit_stream* stream, npukit_allocation* target, uint64_t target_offset, npukit_allocation* source,
+                  uint64_t source_offset, uint64_t size) {
+  Copy(stream, CheckRange(target, target_offset, size), CheckRange(source, source_offset, size), size);
+}
+
+void CreateEvent(uint32_t device, npukit_event** out_event) {
+  CheckDevice(device);
+  *out_event = new npukit_event;
+}
+
+void RecordEvent(npukit_stream* stream, npukit_event* event) { stream->Mark(event->Renew()); }
+void ArmEvent(npukit_event* event) { event->Renew(); }
+void SynchronizeEvent(npukit_event* event) { Await(event->Get()); }
+
+void SignalEvent(npukit_event* event) {
+  if (const auto moment = event->Get()) driver->timeline.Mark(*moment);
+}
+
+void WaitEvent(npukit_stream* stream, npukit_event* event) {
+  const auto moment = event->Get();
+  if (moment && !moment->happened) stream->Enqueue([moment] { driver->timeline.Await(*moment); });
+}
+
+void QueryEvent(npukit_event* event, int32_t* out_done) {
+  const auto moment = event->Get();
+  *out_done = !moment || moment->happened;
+}
+
+void EventTime(npukit_event* event, uint64_t* out_nanoseconds) {
+  const auto moment = event->Get();
+  if (!moment || !moment->happened) throw Failure(NPUKIT_INVALID, "the event has not happened");
+  *out_nanoseconds = moment->nanoseconds;
+}
+
+void TakeFault(uint32_t device, npukit_fault* out_fault) {
+  CheckDevice(device);
+  std::lock_guard lock(driver->mutex);
+  *out_fault = std::exchange(driver->faults[device], {});
+}
+
+void LoadProgram(uint32_t device, const npukit_program* program, npukit_executable** out_executable, npukit_traits*) {
+  CheckDevice(device);
+  for (const vm::Instruction& instruction : vm::Instructions(*program)) {
+    DeclineUnless(instruction.opcode < NPUKIT_OPCODE_COUNT, "unknown instruction");
+  }
+  if (const std::string error = vm::Verify(*program); !error.empty()) throw Failure(NPUKIT_INVALID, error);
+  *out_executable = new npukit_executable{std::make_shared<Executable>(*program)};
+}
+
+void PrepareKernel(uint32_t device, const npukit_kernel* kernel, npukit_plan** out_plan, npukit_traits* traits) {
+  CheckDevice(device);
+  *out_plan = new npukit_plan{MakePlan(*kernel, driver->pool)};
+  traits->workspace_size = (**out_plan)->workspace_size;
+}
+
+constexpr npukit_driver kTable = {
+    .struct_size = sizeof(npukit_driver),
+    .abi_version = NPUKIT_ABI_VERSION,
+    .name = "host",
+    .open = Entry<Open>,
+    .close = Close,
+    .describe_device = Entry<DescribeDevice>,
+    .allocate = Entry<Allocate>,
+    .deallocate = Deallocate,
+    .allocate_pinned = Entry<AllocatePinned>,
+    .deallocate_pinned = UnmapPages,
+    .create_stream = Entry<CreateStream>,
+    .destroy_stream = DestroyStream,
+    .query_stream = Entry<QueryStream>,
+    .synchronize_stream = Entry<SynchronizeStream>,
+    .copy_to_device = Entry<CopyToDevice>,
+    .copy_to_host = Entry<CopyToHost>,
+    .copy_on_device = Entry<CopyOnDevice>,
+    .create_event = Entry<CreateEvent>,
+    .destroy_event = [](npukit_event* event) { delete event; },
+    .record_event = Entry<RecordEvent>,
+    .arm_event = Entry<ArmEvent>,
+    .signal_event = Entry<SignalEvent>,
+    .wait_event = Entry<WaitEvent>,
+    .query_event = Entry<QueryEvent>,
+    .synchronize_event = Entry<SynchronizeEvent>,
+    .event_time = Entry<EventTime>,
+    .get_extension = nullptr,
+    .take_fault = Entry<TakeFault>,
+    .load_program = Entry<LoadProgram>,
+    .unload_program = [](npukit_executable* executable) { delete executable; },
+    .launch_program = Entry<LaunchProgram>,
+    .prepare_kernel = Entry<PrepareKernel>,
+    .destroy_plan = [](npukit_plan* plan) { delete plan; },
+    .launch_kernel = Entry<LaunchKernel>,
+};
+
+}  // namespace
+}  // namespace npukit::host
+
+const npukit_driver* npukit_get_driver() { return &host::kTable; }

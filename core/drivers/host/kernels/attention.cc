@@ -1,0 +1,247 @@
+// Attention and its gradients, a block of scores at a time, so that memory is linear in the sequence.
+#include <algorithm>
+#include <cmath>
+
+#include "core/drivers/host/kernels/block.h"
+#include "core/drivers/host/kernels/plan.h"
+
+namespace npukit::host {
+namespace {
+
+constexpr int64_t kQueries = 48, kKeys = 256;
+
+// The forward kernel's operands, which are also the last of the backward kernel's.
+enum { kOut, kLogSumExp, kQuery, kKey, kValue, kMask };
+enum { kGradQuery, kGradKey, kGradValue, kGradOut, kGradCount };
+
+class Attention : public Plan {
+ protected:
+  Attention(const npukit_kernel& kernel, Attributes& attributes, int first)
+      : Plan(kernel, first + kMask, 1),
+        first_(first),
+        scale_(attributes.Real("scale", 1)),
+        dropout_(attributes.Real("dropout", 0)),
+        causal_(attributes.Integer("causal", 0)) {
+    const Sizes &query = SizesOf(first + kQuery, 4), &value = SizesOf(first + kValue, 4);
+    batches_ = query[0], heads_ = query[1], queries_ = query[2], features_ = query[3];
+    groups_ = value[1], keys_ = value[2], channels_ = value[3];
+    Expect(first + kOut, {batches_, heads_, queries_, channels_});
+    Expect(first + kLogSumExp, {batches_, heads_, queries_});
+    Expect(first + kKey, {batches_, groups_, keys_, features_});
+    Expect(first + kValue, {batches_, groups_, keys_, channels_});
+    Expect(first + kMask, {batches_, heads_, queries_, keys_});
+    type_ = vm::ValueType(operands[0].dtype);
+    for (int i = 0; i < std::ssize(operands); ++i) {
+      const DType expected = i == first + kLogSumExp ? type_
+                             : i == first + kMask    ? operands[i].dtype
+                                                     : operands[0].dtype;
+      DeclineUnless(operands[i].dtype == expected && vm::IsFloat(expected), "the operands must be floats of one dtype");
+    }
+    DeclineUnless(heads_ % groups_ == 0, "the key heads must divide the query heads");
+    DeclineUnless(dropout_ >= 0 && dropout_ <= 1, "the dropout is no probability");
+    scalars = dropout_ > 0 ? 2 : 0;
+    cost = double(batches_) * heads_ * queries_ * keys_ * (features_ + channels_);
+  }
+
+  // Some queries of one head.
+  struct Place {
+    const npukit_kernel_launch& launch;
+    int64_t batch, head, query, count;
+  };
+
+  Matrix QueryRows(const Place& at, int operand) const {
+    const Matrix all = operands[operand].Slice(at.launch.buffers[operand], {at.batch, at.head});
+    return operand == first_ + kLogSumExp ? all.Block(0, at.query, 1, at.count)
+                                          : all.Block(at.query, 0, at.count, all.columns);
+  }
+
+  Matrix KeyRows(const Place& at, int operand, int64_t key, int64_t count) const {
+    const Matrix all = operands[operand].Slice(at.launch.buffers[operand], {at.batch, at.head / (heads_ / groups_)});
+    return all.Block(key, 0, count, all.columns);
+  }
+
+  int64_t VisibleKeys(const Place& at) const { return causal_ ? std::min(keys_, at.query + at.count) : keys_; }
+
+  template <class T>
+  Block<T> ScaledQueries(const Place& at) const {
+    thread_local Scratch scratch;
+    Block<T> queries(scratch, at.count, features_);
+    queries.Read(QueryRows(at, first_ + kQuery));
+    queries.Set(NPUKIT_OP_MUL, queries, Constant<T>(scale_));
+    return queries;
+  }
+
+  template <class T>
+  Block<T> Scores(const Place& at, const Block<T>& queries, int64_t key) const {
+    thread_local Scratch scratch;
+    Block<T> scores(scratch, at.count, std::min(kKeys, VisibleKeys(at) - key));
+    if (operands[first_ + kMask].present) {
+      scores.Read(QueryRows(at, first_ + kMask).Block(0, key, scores.rows, scores.columns));
+    } else {
+      scores.Clear();
+    }
+    scores.AddProduct(queries.matrix(), KeyRows(at, first_ + kKey, key, scores.columns).Transposed());
+    for (int64_t i = 0; causal_ && i < scores.rows; ++i) {
+      const int64_t seen = std::clamp<int64_t>(at.query + i + 1 - key, 0, scores.columns);
+      std::fill(scores.row(i) + seen, scores.row(i) + scores.columns, -INFINITY);
+    }
+    return scores;
+  }
+
+  // Sets `kept`, which may be `weights` itself, to what dropout leaves of them.
+  template <class T>
+  void Drop(const Place& at, int64_t key, const Block<T>& weights, Block<T>& kept) const {
+    alignas(kVectorBytes) int64_t seed[kLanes], offset[kLanes], indices[kKeys + kLanes];
+    alignas(kVectorBytes) uint32_t words[kKeys];
+    std::fill_n(seed, kLanes, at.launch.scalars[0].i);
+    std::fill_n(offset, kLanes, at.launch.scalars[1].i);
+    const Tile args[] = {Tile::Splat(seed), Tile::Splat(offset), Tile::Dense(indices)};
+    const Loop philox = FindLoop(NPUKIT_OP_PHILOX, NPUKIT_INT64);
+    const uint64_t threshold = std::ceil(dropout_ * 0x1p32);
+    const T factors[] = {0, T(dropout_ < 1 ? 1 / (1 - dropout_) : 0)};
+    for (int64_t i = 0; i < weights.rows; ++i) {
+      const int64_t first = ((at.batch * heads_ + at.head) * queries_ + at.query + i) * keys_ + key;
+      FillIndex(NPUKIT_INT64, indices, 1, weights.columns, first, 0, 1);
+      philox(words, args, weights.columns);
+      for (int64_t j = 0; j < weights.columns; ++j) kept.row(i)[j] = weights.row(i)[j] * factors[words[j] >= threshold];
+    }
+  }
+
+  const int first_;
+  const double scale_, dropout_;
+  const bool causal_;
+  DType type_;
+  int64_t batches_, heads_, groups_, queries_, keys_, features_, channels_;
+};
+
+class Forward final : public Attention {
+ public:
+  Forward(const npukit_kernel& kernel, Attributes& attributes) : Attention(kernel, attributes, 0) { outputs = 2; }
+
+  void Run(Pool& pool, const npukit_kernel_launch& launch) const override {
+    const int64_t blocks = CeilDiv(queries_, kQueries);
+    pool.Run(batches_ * heads_ * blocks, [&](int64_t i) {
+      const int64_t query = (blocks - 1 - i % blocks) * kQueries;  // The longest causal rows go first.
+      const Place at = {launch, i / blocks / heads_, i / blocks % heads_, query, std::min(kQueries, queries_ - query)};
+      type_ == NPUKIT_FLOAT64 ? RunBlock<double>(at) : RunBlock<float>(at);
+    });
+  }
+
+ private:
+  // Keeps each row's greatest score so far, and rescales what it has summed when a greater one comes.
+  template <class T>
+  void RunBlock(const Place& at) const {
+    thread_local Scratch scratch;
+    const Block<T> queries = ScaledQueries<T>(at);
+    const auto fold = FindFolds(NPUKIT_GREATEST, type_).rows;
+    Block<T> out(scratch, at.count, channels_);
+    out.Clear();
+    T greatest[kQueries], total[kQueries] = {};
+    std::fill_n(greatest, at.count, -INFINITY);
+    for (int64_t key = 0; key < VisibleKeys(at); key += kKeys) {
+      Block<T> scores = Scores(at, queries, key);
+      for (int64_t i = 0; i < at.count; ++i) {
+        double peak = greatest[i];
+        fold(&peak, scores.row(i), 1, scores.columns);
+        const T shift = peak == -INFINITY ? 0 : peak;
+        if (key > 0 && peak != greatest[i]) {
+          const T fade = std::exp(greatest[i] - shift);
+          total[i] *= fade;
+          out.UpdateRow(i, NPUKIT_OP_MUL, Constant<T>(fade));
+        }
+        greatest[i] = peak;
+        total[i] += ExpAndSum(scores.row(i), scores.columns, shift);
+      }
+      if (dropout_ > 0) Drop(at, key, scores, scores);
+      out.AddProduct(scores.matrix(), KeyRows(at, kValue, key, scores.columns));
+    }
+    for (int64_t i = 0; i < at.count; ++i) {
+      out.UpdateRow(i, NPUKIT_OP_MUL, Constant<T>(total[i] == 0 ? 0 : 1 / total[i]));
+      total[i] = greatest[i] + std::log(total[i]);
+    }
+    out.Write(QueryRows(at, kOut));
+    WriteMatrix(QueryRows(at, kLogSumExp), total, at.count);
+  }
+};
+
+class Backward final : public Attention {
+ public:
+  Backward(const npukit_kernel& kernel, Attributes& attributes) : Attention(kernel, attributes, kGradCount) {
+    outputs = 3;
+    Expect(kGradQuery, operands[first_ + kQuery].sizes);
+    Expect(kGradKey, operands[first_ + kKey].sizes);
+    Expect(kGradValue, operands[first_ + kValue].sizes);
+    Expect(kGradOut, operands[first_ + kOut].sizes);
+  }
+
+  // A thread takes all the heads that share a key head, so that no two add to one gradient.
+  void Run(Pool& pool, const npukit_kernel_launch& launch) const override {
+    pool.Run(batches_ * groups_, [&](int64_t i) {
+      const Place at = {launch, i / groups_, i % groups_ * (heads_ / groups_), 0, 0};
+      type_ == NPUKIT_FLOAT64 ? RunGroup<double>(at) : RunGroup<float>(at);
+    });
+  }
+
+ private:
+  template <class T>
+  void RunGroup(const Place& first) const {
+    thread_local Scratch key_scratch, value_scratch;
+    Block<T> grad_key(key_scratch, keys_, features_), grad_value(value_scratch, keys_, channels_);
+    grad_key.Clear();
+    grad_value.Clear();
+    for (Place at = first; at.head < first.head + heads_ / groups_; ++at.head) {
+      for (at.query = 0; at.query < queries_; at.query += kQueries) {
+        at.count = std::min(kQueries, queries_ - at.query);
+        RunBlock(at, grad_key, grad_value);
+      }
+    }
+    grad_key.Write(KeyRows(first, kGradKey, 0, keys_));
+    grad_value.Write(KeyRows(first, kGradValue, 0, keys_));
+  }
+
+  template <class T>
+  void RunBlock(const Place& at, Block<T>& grad_key, Block<T>& grad_value) const {
+    thread_local Scratch scratch[5];
+    const Block<T> queries = ScaledQueries<T>(at);
+    Block<T> grad_out(scratch[0], at.count, channels_), out(scratch[1], at.count, channels_);
+    Block<T> grad_query(scratch[2], at.count, features_);
+    grad_out.Read(QueryRows(at, kGradOut));
+    out.Read(QueryRows(at, first_ + kOut));
+    out.Set(NPUKIT_OP_MUL, out, grad_out);
+    grad_query.Clear();
+    T log_sum[kQueries];
+    double mean[kQueries] = {};  // Of each row's gradients, by its weights.
+    ReadMatrix(QueryRows(at, first_ + kLogSumExp), log_sum, at.count);
+    for (int64_t i = 0; i < at.count; ++i) FindFolds(NPUKIT_SUM, type_).rows(&mean[i], out.row(i), 1, channels_);
+
+    for (int64_t key = 0; key < VisibleKeys(at); key += kKeys) {
+      Block<T> weights = Scores(at, queries, key), kept = weights, grad(scratch[3], at.count, weights.columns);
+      for (int64_t i = 0; i < at.count; ++i) {
+        ExpAndSum(weights.row(i), weights.columns, log_sum[i] == -INFINITY ? 0 : log_sum[i]);
+      }
+      if (dropout_ > 0) Drop(at, key, weights, kept = Block<T>(scratch[4], at.count, weights.columns));
+      AddAnyProduct(kept.matrix().Transposed(), grad_out.matrix(), grad_value.row(key), grad_value.pitch);
+      grad.Clear();
+      grad.AddProduct(grad_out.matrix(), KeyRows(at, first_ + kValue, key, grad.columns).Transposed());
+      grad.Set(NPUKIT_OP_MUL, grad, kept);
+      for (int64_t i = 0; i < at.count; ++i) weights.UpdateRow(i, NPUKIT_OP_MUL, Constant<T>(mean[i]));
+      grad.Set(NPUKIT_OP_SUB, grad, weights);
+      grad_query.AddProduct(grad.matrix(), KeyRows(at, first_ + kKey, key, grad.columns));
+      AddAnyProduct(grad.matrix().Transposed(), queries.matrix(), grad_key.row(key), grad_key.pitch);
+    }
+    grad_query.Set(NPUKIT_OP_MUL, grad_query, Constant<T>(scale_));
+    grad_query.Write(QueryRows(at, kGradQuery));
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Plan> PlanAttention(const npukit_kernel& kernel, Attributes& attributes, Pool&) {
+  return std::make_unique<Forward>(kernel, attributes);
+}
+
+std::unique_ptr<Plan> PlanAttentionBackward(const npukit_kernel& kernel, Attributes& attributes, Pool&) {
+  return std::make_unique<Backward>(kernel, attributes);
+}
+
+}  // namespace npukit::host

@@ -1,0 +1,65 @@
+// Cache-sized matrices of values, and arithmetic on them.
+#pragma once
+
+#include <cstring>
+
+#include "core/drivers/host/memory.h"
+#include "core/drivers/host/simd/simd.h"
+
+namespace npukit::host {
+
+// Up to this many rows, a product is bound by reading its right side.
+inline constexpr int64_t kThinRows = 8;
+
+template <class T>
+inline constexpr DType kTypeOf = sizeof(T) == 8 ? NPUKIT_FLOAT64 : NPUKIT_FLOAT32;
+
+// Adds a @ b, of any float dtype and layout, to values whose rows are padded to kProductColumns.
+void AddAnyProduct(const Matrix& a, const Matrix& b, void* c, int64_t pitch);
+
+// One number as the argument of a loop.
+template <class T>
+struct Constant {
+  explicit Constant(double value) { std::fill(std::begin(lanes), std::end(lanes), T(value)); }
+  operator Tile() const { return Tile::Splat(lanes); }
+  T lanes[kVectorBytes / sizeof(T)];
+};
+
+// Floats or doubles in a thread's scratch space, with padded rows.
+template <class T>
+struct Block {
+  Block(Scratch& scratch, int64_t rows, int64_t columns)
+      : rows(rows), columns(columns), pitch(RoundUp(columns, kProductColumns)), data(scratch.Reserve<T>(size())) {}
+
+  size_t size() const { return rows * pitch; }
+  T* row(int64_t i) const { return data + i * pitch; }
+  Matrix matrix() const { return {reinterpret_cast<std::byte*>(data), kTypeOf<T>, rows, columns, pitch, 1}; }
+  operator Tile() const { return Tile::Dense(data); }
+
+  void Clear() { std::memset(data, 0, size() * sizeof(T)); }
+  void AddProduct(const Matrix& a, const Matrix& b) { AddAnyProduct(a, b, data, pitch); }
+  void Write(const Matrix& target) const { WriteMatrix(target, data, pitch); }
+
+  void Read(const Matrix& source) {
+    if (vm::ValueType(source.dtype) == kTypeOf<T>) return ReadMatrix(source, data, pitch);
+    thread_local Scratch scratch;
+    const Tile other = Tile::Dense(scratch.Reserve<double>(size()));
+    ReadMatrix(source, const_cast<void*>(other.data), pitch);
+    FindCast(vm::ValueType(source.dtype), kTypeOf<T>)(data, &other, size());
+  }
+
+  // Sets every value, or those of one row, to an instruction's result.
+  void Set(vm::Opcode op, Tile a, Tile b = {}, Tile c = {}) {
+    const Tile args[] = {a, b, c};
+    FindLoop(op, kTypeOf<T>)(data, args, size());
+  }
+  void UpdateRow(int64_t i, vm::Opcode op, Tile other) {
+    const Tile args[] = {Tile::Dense(row(i)), other};
+    FindLoop(op, kTypeOf<T>)(row(i), args, columns);
+  }
+
+  int64_t rows, columns, pitch;
+  T* data;
+};
+
+}  // namespace npukit::host

@@ -1,0 +1,143 @@
+// Convolution and its gradients. oneDNN chooses the layouts, and operands are reordered through the workspace.
+#include <numeric>
+
+#include "core/drivers/host/kernels/onednn.h"
+
+namespace npukit::host {
+namespace {
+
+using Layout = dnnl::memory::desc;
+
+enum class Direction { kForward, kBackwardInput, kBackwardWeight };
+
+class Convolution final : public Plan {
+ public:
+  Convolution(const npukit_kernel& kernel, Attributes& attributes, Pool& pool, Direction direction)
+      : Plan(kernel, 3, direction == Direction::kForward), direction_(direction) {
+    // Which operand is which, in each direction.
+    constexpr int kPlaces[][3] = {{0, 1, 2}, {1, 0, 2}, {1, 2, 0}};
+    const auto [output, input, weight] = kPlaces[int(direction)];
+    const size_t rank = operands[input].sizes.size();
+    const DType dtype = operands[0].dtype;
+    DeclineUnless(rank >= 3 && rank <= 5, "there must be 1 to 3 spatial dimensions");
+    DeclineUnless(vm::ValueType(dtype) == NPUKIT_FLOAT32, "oneDNN lacks the dtype");
+    for (const Operand& operand : operands) DeclineUnless(!operand.present || operand.dtype == dtype, "mixed dtypes");
+    stride_ = attributes.Integers("stride", rank - 2, 1);
+    padding_ = attributes.Integers("padding", rank - 2, 0);
+    gaps_ = attributes.Integers("dilation", rank - 2, 1);
+    for (int64_t& gap : gaps_) --gap;
+    const int64_t groups = attributes.Integer("groups", 1);
+    const Sizes &filter = SizesOf(weight, rank), &result = SizesOf(output, rank);
+    DeclineUnless(groups > 0 && filter[0] % groups == 0, "the groups do not divide the filters");
+    cost = std::reduce(result.begin(), result.end(), 1.0, std::multiplies()) *
+           std::reduce(filter.begin() + 1, filter.end(), 1.0, std::multiplies());
+
+    for (size_t i = 0; i < operands.size() && operands[i].present; ++i) {
+      Sizes sizes = operands[i].sizes, strides = operands[i].strides;
+      if (int(i) == weight && groups > 1) {
+        sizes[0] /= groups;
+        strides.insert(strides.begin(), sizes[0] * strides[0]);
+        sizes.insert(sizes.begin(), groups);
+      }
+      given_[i] = Layout(sizes, onednn::TypeOf(dtype), strides, true);
+      DeclineUnless(bool(given_[i]), "an operand overlaps itself");
+    }
+    const dnnl::primitive_attr options = onednn::PlanFor(pool.threads());
+    auto description = Describe(given_[output], given_[input], given_[weight], dtype, options);
+    if (dtype != NPUKIT_FLOAT32 && !onednn::IsFast(description)) {
+      description = Describe(given_[output], given_[input], given_[weight], NPUKIT_FLOAT32, options);
+    }
+    DeclineUnless(bool(description), "oneDNN has no such convolution");
+    primitive_ = dnnl::primitive(description);
+    LayOutWorkspace(description, options);
+  }
+
+  void Run(Pool& pool, const npukit_kernel_launch& launch) const override {
+    onednn::Runner runner(&pool);
+    std::byte* workspace = AddressOf(launch.workspace);
+    const auto chosen = [&](size_t i) -> onednn::Runner::Argument {
+      std::byte* given = i < operands.size() ? AddressOf(launch.buffers[i]) : nullptr;
+      return {kRoles[int(direction_)][i], chosen_[i], reorders_[i] ? workspace + offsets_[i] : given};
+    };
+    const auto reorder = [&](size_t i) {
+      if (!reorders_[i]) return;
+      runner.Run(reorders_[i], {{i ? DNNL_ARG_FROM : DNNL_ARG_TO, given_[i], AddressOf(launch.buffers[i])},
+                                {i ? DNNL_ARG_TO : DNNL_ARG_FROM, chosen_[i], chosen(i).data},
+                                {DNNL_ARG_SCRATCHPAD, reorder_scratchpads_[i], workspace + scratchpad_offset_}});
+    };
+    for (size_t i = 1; i < operands.size(); ++i) reorder(i);
+    runner.Run(primitive_, {chosen(0),
+                            chosen(1),
+                            chosen(2),
+                            chosen(3),
+                            {DNNL_ARG_SCRATCHPAD, scratchpad_, workspace + scratchpad_offset_}});
+    reorder(0);
+  }
+
+ private:
+  static constexpr int kRoles[][4] = {{DNNL_ARG_DST, DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_BIAS},
+                                      {DNNL_ARG_DIFF_SRC, DNNL_ARG_DIFF_DST, DNNL_ARG_WEIGHTS, DNNL_ARG_BIAS},
+                                      {DNNL_ARG_DIFF_WEIGHTS, DNNL_ARG_DIFF_DST, DNNL_ARG_SRC, DNNL_ARG_DIFF_BIAS}};
+
+  dnnl::primitive_desc Describe(const Layout& output, const Layout& input, const Layout& weight, DType dtype,
+                                const dnnl::primitive_attr& options) const {
+    const auto any = [&](const Layout& given) {
+      return given.is_zero() ? Layout()
+                             : Layout(given.get_dims(), onednn::TypeOf(dtype), dnnl::memory::format_tag::any);
+    };
+    constexpr auto kDirect = dnnl::algorithm::convolution_direct;
+    const bool forward = direction_ == Direction::kForward;
+    const dnnl::convolution_forward::primitive_desc hint(
+        onednn::Engine(), forward ? dnnl::prop_kind::forward_inference : dnnl::prop_kind::forward_training, kDirect,
+        any(input), any(weight), any(given_[3]), any(output), stride_, gaps_, padding_, padding_, options, true);
+    if (forward || !hint) return hint;
+    if (direction_ == Direction::kBackwardInput) {
+      return dnnl::convolution_backward_data::primitive_desc(onednn::Engine(), kDirect, any(input), any(weight),
+                                                             any(output), stride_, gaps_, padding_, padding_, hint,
+                                                             options, true);
+    }
+    return dnnl::convolution_backward_weights::primitive_desc(onednn::Engine(), kDirect, any(input), any(weight),
+                                                              any(output), stride_, gaps_, padding_, padding_, hint,
+                                                              options, true);
+  }
+
+  void LayOutWorkspace(const dnnl::primitive_desc& description, const dnnl::primitive_attr& options) {
+    scratchpad_ = description.scratchpad_desc();
+    size_t scratchpad_size = scratchpad_.get_size();
+    for (size_t i = 0; i < 4 && !given_[i].is_zero(); ++i) {
+      chosen_[i] = description.query_md(dnnl::query::exec_arg_md, kRoles[int(direction_)][i]);
+      if (chosen_[i] == given_[i]) continue;
+      const dnnl::reorder::primitive_desc reorder(onednn::Engine(), i ? given_[i] : chosen_[i], onednn::Engine(),
+                                                  i ? chosen_[i] : given_[i], options);
+      reorders_[i] = dnnl::reorder(reorder);
+      reorder_scratchpads_[i] = reorder.scratchpad_desc();
+      scratchpad_size = std::max(scratchpad_size, reorder_scratchpads_[i].get_size());
+      offsets_[i] = scratchpad_offset_;
+      scratchpad_offset_ += RoundUp(chosen_[i].get_size(), kVectorBytes);
+    }
+    workspace_size = scratchpad_offset_ + scratchpad_size;
+  }
+
+  const Direction direction_;
+  Sizes stride_, padding_, gaps_;
+  dnnl::primitive primitive_;
+  Layout given_[4], chosen_[4], reorder_scratchpads_[4], scratchpad_;
+  dnnl::reorder reorders_[4];
+  size_t offsets_[4] = {}, scratchpad_offset_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Plan> PlanConvolution(const npukit_kernel& kernel, Attributes& attributes, Pool& pool) {
+  return std::make_unique<Convolution>(kernel, attributes, pool, Direction::kForward);
+}
+
+std::unique_ptr<Plan> PlanConvolutionBackwardInput(const npukit_kernel& kernel, Attributes& attributes, Pool& pool) {
+  return std::make_unique<Convolution>(kernel, attributes, pool, Direction::kBackwardInput);
+}
+
+std::unique_ptr<Plan> PlanConvolutionBackwardWeight(const npukit_kernel& kernel, Attributes& attributes, Pool& pool) {
+  return std::make_unique<Convolution>(kernel, attributes, pool, Direction::kBackwardWeight);
+}
+
+}  // namespace npukit::host

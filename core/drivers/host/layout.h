@@ -1,0 +1,38 @@
+// How one launch is cut into tiles.
+#pragma once
+
+#include "core/drivers/host/schedule.h"
+
+namespace npukit::host {
+
+// The launch's dimensions, sorted and merged, of which a tile spans two: `outer` and `inner`.
+//
+//   outer     inner
+//   parallel  parallel   pointwise work
+//   parallel  reduced    several short rows
+//   reduced   reduced    part of one long row
+//   reduced   parallel   rows that run across memory, side by side in the lanes of a vector
+//
+// The rows of one tile are a group. The layout depends on the launch alone, never on the number of threads, and so
+// do the results.
+struct Layout {
+  Layout(const Executable& executable, const npukit_launch& launch);
+
+  bool is_parallel(int d) const { return d < parallel_rank; }
+
+  // Dimension `rank` is a spare of size 1, for a tile that spans fewer than two.
+  int rank = 0, parallel_rank = 0, outer, inner;
+  int64_t sizes[NPUKIT_MAX_RANK + 1];
+  int64_t blocks[NPUKIT_MAX_RANK + 1];  // The extent of a whole tile.
+  int64_t strides[NPUKIT_MAX_MAPS][NPUKIT_MAX_RANK + 1];
+  bool by_columns = true;  // The lanes of a tile belong to different rows.
+  int64_t groups, tiles_per_group;
+
+ private:
+  void SortAndMerge(const Executable& executable, const npukit_launch& launch, int begin, int end);
+  void ChoosePointwiseTile(const Executable& executable);
+  void ChooseReducingTile(const Executable& executable);
+  void SetTile(int outer_dimension, int inner_dimension, int64_t widest);
+};
+
+}  // namespace npukit::host

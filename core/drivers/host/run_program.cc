@@ -1,0 +1,110 @@
+#include "core/drivers/host/run_program.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "core/drivers/host/machine.h"
+
+namespace npukit::host {
+namespace {
+
+// A chunk has to outweigh claiming it, and fetching its operands from another core's cache.
+constexpr double kChunkCost = 64 * 1024;
+// With fewer groups than this, long rows are cut into segments.
+constexpr int64_t kEnoughGroups = 32;
+
+class Launcher {
+ public:
+  Launcher(Pool& pool, const Executable& executable, const npukit_launch& launch)
+      : pool_(pool), executable_(executable), launch_(launch), layout_(executable, launch) {}
+
+  npukit_fault Run() {
+    const int64_t groups = layout_.groups;
+    const int64_t worth = executable_.serial ? 1 : std::min(CostOf(executable_, launch_) / kChunkCost, 1e6);
+    segments_ = std::min({worth / groups, layout_.tiles_per_group, 2 * kEnoughGroups / groups});
+    if (segments_ > 1 && !executable_.scans && !executable_.streaming.passes.empty()) {
+      RunSegments();
+    } else if (worth < 2) {
+      Share(1, [&](Machine& machine, int64_t) { machine.RunGroups(0, groups); });
+    } else {
+      const int64_t each = CeilDiv(groups, std::min({worth, groups, int64_t{16} * pool_.threads()}));
+      Share(CeilDiv(groups, each),
+            [&](Machine& machine, int64_t i) { machine.RunGroups(i * each, std::min((i + 1) * each, groups)); });
+    }
+    return fault_;
+  }
+
+ private:
+  template <class Chunk>
+  void Share(int64_t count, Chunk chunk) {
+    pool_.Run(count, [&](int64_t i) {
+      Machine machine(executable_, layout_, launch_);
+      chunk(machine, i);
+      if (machine.fault().kind == NPUKIT_NO_FAULT) return;
+      std::lock_guard lock(lock_);
+      if (fault_.kind == NPUKIT_NO_FAULT || i < faulty_chunk_) fault_ = machine.fault(), faulty_chunk_ = i;
+    });
+  }
+
+  // Each pass leaves a partial total for each segment. Whoever needs the whole merges them, in order.
+  void RunSegments() {
+    const std::vector<Pass>& passes = executable_.streaming.passes;
+    const int64_t rows = layout_.blocks[layout_.by_columns ? layout_.inner : layout_.outer];
+    const int64_t lanes = RoundUp(rows, kLanes), tiles = layout_.tiles_per_group;
+    std::vector<int64_t> partials(executable_.totals.size() * layout_.groups * segments_ * lanes);
+    const auto partial = [&](int total, int64_t group, int64_t segment) {
+      return &partials[((total * layout_.groups + group) * segments_ + segment) * lanes];
+    };
+    const auto replay = [&](Machine& machine, int64_t group, size_t pass_count) {
+      machine.SeekGroup(group);
+      for (const Pass& pass : std::span(passes).first(pass_count)) {
+        machine.BeginPass(pass);
+        for (const int total : pass.totals) {
+          for (int64_t segment = 0; segment < segments_; ++segment) {
+            executable_.totals[total].merge(machine.total(total), partial(total, group, segment), 1, machine.rows());
+          }
+        }
+      }
+    };
+    for (size_t phase = 0; phase < passes.size(); ++phase) {
+      Share(layout_.groups * segments_, [&](Machine& machine, int64_t i) {
+        const int64_t group = i / segments_, segment = i % segments_;
+        replay(machine, group, phase);
+        machine.BeginPass(passes[phase]);
+        machine.RunTiles(passes[phase], tiles * segment / segments_, tiles * (segment + 1) / segments_);
+        for (const int total : passes[phase].totals) {
+          std::memcpy(partial(total, group, segment), machine.total(total), 8 * machine.rows());
+        }
+      });
+    }
+    Share(1, [&](Machine& machine, int64_t) {
+      for (int64_t group = 0; group < layout_.groups; ++group) {
+        replay(machine, group, passes.size());
+        machine.FinishGroup();
+      }
+    });
+  }
+
+  Pool& pool_;
+  const Executable& executable_;
+  const npukit_launch& launch_;
+  const Layout layout_;
+  int64_t segments_ = 1;
+  SpinLock lock_;  // Guards the fault.
+  npukit_fault fault_{};
+  int64_t faulty_chunk_ = 0;
+};
+
+}  // namespace
+
+double CostOf(const Executable& executable, const npukit_launch& launch) {
+  double cost = executable.cost;
+  for (int d = 0; d < launch.rank; ++d) cost *= std::max<int64_t>(launch.sizes[d], 1);
+  return cost;
+}
+
+npukit_fault RunProgram(Pool& pool, const Executable& executable, const npukit_launch& launch) {
+  return Launcher(pool, executable, launch).Run();
+}
+
+}  // namespace npukit::host

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "core/drivers/host/pool.h"
+#include "core/drivers/host/schedule.h"
+
+namespace npukit::host {
+
+// The work of a launch, in simple instructions on one element. A core does about ten a nanosecond.
+double CostOf(const Executable& executable, const npukit_launch& launch);
+
+// Shares a verified launch among the pool's threads. Returns a fault, if there was one.
+npukit_fault RunProgram(Pool& pool, const Executable& executable, const npukit_launch& launch);
+
+}  // namespace npukit::host

@@ -1,0 +1,273 @@
+#include "core/drivers/host/schedule.h"
+
+#include <algorithm>
+#include <ranges>
+#include <stdexcept>
+
+#include "core/vm/lowering.h"
+
+namespace npukit::host {
+namespace {
+
+using vm::HasArg;
+using vm::Instruction;
+
+std::vector<bool> FindLive(std::span<const Instruction> code) {
+  std::vector<bool> live(code.size());
+  for (int id = int(code.size()) - 1; id >= 0; --id) {
+    live[id] = live[id] || vm::HasEffect(code[id].opcode);
+    for (int i = 0; live[id] && i < 3; ++i) {
+      if (HasArg(code[id], i)) live[code[id].args[i]] = true;
+    }
+  }
+  return live;
+}
+
+// Lays out the steps, each defining a value of its own, and then shares registers among those values.
+class Scheduler {
+ public:
+  Scheduler(std::span<const Instruction> code, const std::vector<bool>& live, const std::vector<uint16_t>& total_of,
+            bool resident)
+      : code_(code), total_of_(total_of), resident_(resident), value_of_(code.size(), NPUKIT_NO_VALUE) {
+    for (size_t id = 0; id < code.size(); ++id) {
+      if (live[id]) live_.push_back(id);
+      writes_ += vm::IsWrite(code[id].opcode);
+    }
+  }
+
+  Schedule Build() {
+    int passes = 0;
+    for (const int id : live_) {
+      if (code_[id].scope == NPUKIT_UNIFORM) Emit(id, schedule_.uniform_steps);
+      if (code_[id].opcode == NPUKIT_OP_REDUCE) passes = std::max<int>(passes, code_[id].phase);
+      if (code_[id].scope == NPUKIT_ELEMENT) passes = std::max(passes, code_[id].phase + 1);
+    }
+    schedule_.passes.resize(passes);
+    for (int phase = 0; phase < passes; ++phase) {
+      EmitRowSteps(phase, schedule_.passes[phase].row_steps);
+      EmitElementSteps(phase, schedule_.passes[phase]);
+    }
+    EmitRowSteps(passes, schedule_.final_steps);
+    for (const int id : live_) {
+      if (code_[id].scope == NPUKIT_ROW && vm::IsWrite(code_[id].opcode)) Emit(id, schedule_.final_steps);
+    }
+    AssignRegisters();
+    return std::move(schedule_);
+  }
+
+ private:
+  void EmitRowSteps(int phase, std::vector<Step>& steps) {
+    for (const int id : live_) {
+      const Instruction& instruction = code_[id];
+      if (instruction.scope != NPUKIT_ROW || instruction.phase != phase || vm::IsWrite(instruction.opcode)) continue;
+      if (instruction.opcode != NPUKIT_OP_REDUCE) {
+        Emit(id, steps);
+        continue;
+      }
+      Step step = WithArgument(Action::kTotal, instruction, NPUKIT_NO_VALUE);
+      step.total = total_of_[id];
+      step.loop = FindCast(TotalType(DType(instruction.dtype)), DType(instruction.dtype));
+      value_of_[id] = Define(step, steps);
+    }
+  }
+
+  void EmitElementSteps(int phase, Pass& pass) {
+    pass_ = &pass;
+    expanded_.assign(code_.size(), NPUKIT_NO_VALUE);
+    for (const int id : live_) {
+      if (!resident_ && code_[id].scope == NPUKIT_ELEMENT) value_of_[id] = NPUKIT_NO_VALUE;
+    }
+    for (const int id : live_) {
+      if (code_[id].opcode != NPUKIT_OP_REDUCE || code_[id].phase != phase + 1) continue;
+      Step step = WithArgument(Action::kFold, code_[id], ElementValue(code_[id].args[0]));
+      pass.totals.push_back(step.total = total_of_[id]);
+      Define(step, pass.element_steps);  // Its register is room to spell out a splat.
+    }
+    if (&pass == &schedule_.passes.back()) EmitElementEffects();
+    pass_ = nullptr;
+  }
+
+  // Writes come last of all, after the loads that they might overwrite.
+  void EmitElementEffects() {
+    for (const bool writes : {false, true}) {
+      for (const int id : live_) {
+        if (code_[id].scope != NPUKIT_ELEMENT || !vm::HasEffect(code_[id].opcode)) continue;
+        if (vm::IsWrite(code_[id].opcode) == writes) ElementValue(id);
+        for (int i = 0; i < 3; ++i) {
+          if (HasArg(code_[id], i)) ElementValue(code_[id].args[i]);
+        }
+      }
+    }
+  }
+
+  // Instruction `id`, for each element of this pass's tiles.
+  uint16_t ElementValue(int id) {
+    const Instruction& instruction = code_[id];
+    if (instruction.scope == NPUKIT_ROW) {
+      if (expanded_[id] == NPUKIT_NO_VALUE) {
+        expanded_[id] = Define(WithArgument(Action::kExpand, instruction, value_of_[id]), pass_->element_steps);
+      }
+      return expanded_[id];
+    }
+    if (value_of_[id] == NPUKIT_NO_VALUE) Emit(id, pass_->element_steps);
+    return value_of_[id];
+  }
+
+  void Emit(int id, std::vector<Step>& steps) {
+    const Instruction& instruction = code_[id];
+    const auto op = vm::Opcode(instruction.opcode);
+    const auto dtype = DType(instruction.dtype), type = vm::ValueType(dtype);
+    const DType from = HasArg(instruction, 0) ? vm::ValueType(code_[instruction.args[0]].dtype) : type;
+    Step step = {Action::kLoop, instruction};
+    for (uint16_t& arg : step.instruction.args) {
+      if (arg != NPUKIT_NO_VALUE) arg = pass_ ? ElementValue(arg) : value_of_[arg];
+    }
+    switch (op) {
+      case NPUKIT_OP_CONSTANT: step.action = Action::kConstant; break;
+      case NPUKIT_OP_SCALAR: step.action = Action::kScalar; break;
+      case NPUKIT_OP_INDEX: step.action = Action::kIndex; break;
+      case NPUKIT_OP_CHECK_INDEX: step.action = Action::kCheckIndex; break;
+      case NPUKIT_OP_ASSERT: step.action = Action::kAssert; break;
+      case NPUKIT_OP_BITCAST: step.loop = FindCast(type, type); break;
+      case NPUKIT_OP_LOAD:
+        step.action = Action::kLoad;
+        step.must_copy = (writes_ > 1 && IsWritten(id)) || (!pass_ && !schedule_.passes.empty());
+        step.loop = FindLoop(NPUKIT_OP_SELECT, type);
+        break;
+      case NPUKIT_OP_ATOMIC: step.loop = FindLoop(vm::kCombines[instruction.mode].opcode, type); [[fallthrough]];
+      case NPUKIT_OP_STORE:
+        step.action = Action::kWrite;
+        if (op == NPUKIT_OP_STORE && writes_ == 1 && IsPlain(dtype) && !vm::IsGuarded(instruction) && !steps.empty()) {
+          Step& before = steps.back();
+          before.feeds_store = before.action == Action::kLoop && before.out == step.instruction.args[0];
+        }
+        break;
+      case NPUKIT_OP_SCAN:
+        step.action = Action::kScan;
+        pass_->totals.push_back(step.total = total_of_[id]);
+        break;
+      case NPUKIT_OP_CAST:
+        step.loop = FindCast(from, type);
+        if (dtype == type) break;
+        if (from != type) step.instruction.args[0] = Define(step, steps);
+        step.loop = FindRounding(dtype);
+        break;
+      default:
+        if ((op == NPUKIT_OP_DIV || op == NPUKIT_OP_REM) && !vm::IsFloat(type)) step.action = Action::kDivide;
+        step.loop = FindLoop(op, op == NPUKIT_OP_SELECT ? type : from);
+    }
+    value_of_[id] = Define(step, steps);
+  }
+
+  bool IsWritten(int id) const {
+    return std::ranges::any_of(
+        code_, [&](const Instruction& user) { return vm::IsWrite(user.opcode) && std::ranges::count(user.args, id); });
+  }
+
+  static Step WithArgument(Action action, Instruction instruction, uint16_t value) {
+    std::ranges::fill(instruction.args, NPUKIT_NO_VALUE);
+    instruction.args[0] = value;
+    return {action, instruction};
+  }
+
+  uint16_t Define(Step step, std::vector<Step>& steps) {
+    if (values_ == NPUKIT_NO_VALUE) throw std::length_error("the program has too many phases for its length");
+    step.out = values_++;
+    steps.push_back(step);
+    return step.out;
+  }
+
+  // A linear scan. A step never writes the register of one of its arguments.
+  void AssignRegisters() {
+    std::vector<Step*> order;
+    std::vector<size_t> last_use(values_);
+    const auto append = [&](std::vector<Step>& steps) {
+      const size_t end = order.size() + steps.size() - 1;
+      for (Step& step : steps) {
+        last_use[step.out] = &steps == &schedule_.uniform_steps ? SIZE_MAX : order.size();
+        for (const uint16_t arg : step.instruction.args) {
+          // A row's value is needed by every tile of the pass.
+          const size_t use = step.action == Action::kExpand ? end : order.size();
+          if (arg != NPUKIT_NO_VALUE) last_use[arg] = std::max(last_use[arg], use);
+        }
+        order.push_back(&step);
+      }
+    };
+    append(schedule_.uniform_steps);
+    for (Pass& pass : schedule_.passes) append(pass.row_steps), append(pass.element_steps);
+    append(schedule_.final_steps);
+
+    std::vector<uint16_t> register_of(values_), holders;
+    for (size_t position = 0; position < order.size(); ++position) {
+      Step& step = *order[position];
+      for (uint16_t& arg : step.instruction.args) {
+        if (arg != NPUKIT_NO_VALUE) arg = register_of[arg];
+      }
+      auto free = std::ranges::find_if(holders, [&](uint16_t value) { return last_use[value] < position; });
+      if (free == holders.end()) free = holders.insert(free, 0);
+      *free = step.out;
+      step.out = register_of[*free] = free - holders.begin();
+    }
+    schedule_.registers = holders.size();
+  }
+
+  const std::span<const Instruction> code_;
+  const std::vector<uint16_t>& total_of_;
+  const bool resident_;
+  std::vector<int> live_;
+  int writes_ = 0;
+  Schedule schedule_;
+  Pass* pass_ = nullptr;  // While its element steps are emitted.
+  std::vector<uint16_t> value_of_, expanded_;
+  uint16_t values_ = 0;
+};
+
+int CostOf(const Instruction& instruction) {
+  const int op = instruction.opcode;
+  if (instruction.scope == NPUKIT_UNIFORM) return 0;
+  if (op == NPUKIT_OP_PHILOX || op == NPUKIT_OP_POW || op == NPUKIT_OP_REM) return 24;
+  if (op >= NPUKIT_OP_EXP && op <= NPUKIT_OP_HYPOT) return 6;
+  return op == NPUKIT_OP_SCAN || (vm::IsAccess(op) && vm::IsGuarded(instruction)) ? 6 : 1;
+}
+
+}  // namespace
+
+Executable::Executable(const npukit_program& program)
+    : source_instructions(program.instructions, program.instructions + program.instruction_count), source(program) {
+  source.instructions = source_instructions.data();
+  vm::Builder lowered;
+  vm::ExpandCompoundReductions(program, lowered);
+  const auto code = vm::Instructions(lowered.program());
+  const std::vector<bool> live = FindLive(code);
+
+  std::vector<uint16_t> total_of(code.size());
+  for (size_t id = 0; id < code.size(); ++id) {
+    if (!live[id]) continue;
+    const Instruction& instruction = code[id];
+    const int op = instruction.opcode;
+    cost += CostOf(instruction);
+    scans |= op == NPUKIT_OP_SCAN;
+    has_offsets |= vm::IsAccess(op) && HasArg(instruction, 1);
+    serial |= op == NPUKIT_OP_ATOMIC || (op == NPUKIT_OP_STORE && HasArg(instruction, 1));
+    if (op != NPUKIT_OP_REDUCE && op != NPUKIT_OP_SCAN) continue;
+    const auto combine = npukit_combine(instruction.mode);
+    const auto type = DType(instruction.dtype);
+    total_of[id] = totals.size();
+    totals.push_back({type, vm::Identity(combine, TotalType(type)), FindFolds(combine, type),
+                      FindFolds(combine, TotalType(type)).columns});
+  }
+  resident = Scheduler(code, live, total_of, true).Build();
+  streaming = Scheduler(code, live, total_of, false).Build();
+
+  const int busy_scope = resident.passes.empty() ? NPUKIT_ROW : NPUKIT_ELEMENT;
+  for (const bool writes : {true, false}) {
+    for (size_t id = 0; id < code.size(); ++id) {
+      const int op = code[id].opcode;
+      if (live[id] && vm::IsAccess(op) && vm::IsWrite(op) == writes && code[id].scope == busy_scope) {
+        busy_maps.push_back(code[id].map);
+      }
+    }
+  }
+}
+
+}  // namespace npukit::host

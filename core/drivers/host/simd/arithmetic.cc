@@ -1,0 +1,207 @@
+// Loops for the instructions that are exact: arithmetic, comparisons, bits and random numbers.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "core/drivers/host/simd/arithmetic.cc"
+#include <hwy/foreach_target.h>
+// Everything below is compiled once for each instruction set.
+#include "core/drivers/host/simd/loops-inl.h"
+#include "core/vm/arithmetic.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace npukit::host::HWY_NAMESPACE {
+namespace {
+
+// Whether each count is a valid shift.
+template <class D, class V>
+HWY_INLINE auto Shiftable(D d, V count) {
+  return hn::Eq(hn::AndNot(hn::Set(d, 8 * sizeof(hn::TFromD<D>) - 1), count), hn::Zero(d));
+}
+
+template <class D, class V>
+HWY_INLINE V ShiftCount(D d, V count) {
+  return hn::IfThenElse(Shiftable(d, count), count, hn::Set(d, 8 * sizeof(hn::TFromD<D>) - 1));
+}
+
+NPUKIT_VECTOR_OP(NegOp, hn::Neg(a));
+NPUKIT_VECTOR_OP(AbsOp, hn::Abs(a));
+NPUKIT_VECTOR_OP(SubOp, hn::Sub(a, b));
+NPUKIT_VECTOR_OP(DivOp, hn::Div(a, b));
+NPUKIT_VECTOR_OP(FmaOp, hn::MulAdd(a, b, c));
+NPUKIT_VECTOR_OP(EqOp, hn::Eq(a, b));
+NPUKIT_VECTOR_OP(NeOp, hn::Not(hn::Eq(a, b)));
+NPUKIT_VECTOR_OP(LtOp, hn::Lt(a, b));
+NPUKIT_VECTOR_OP(LeOp, hn::Le(a, b));
+NPUKIT_VECTOR_OP(NotOp, hn::Not(a));
+NPUKIT_VECTOR_OP(FlipOp, hn::Xor(a, hn::Set(d, 1)));
+NPUKIT_VECTOR_OP(AndOp, hn::And(a, b));
+NPUKIT_VECTOR_OP(OrOp, hn::Or(a, b));
+NPUKIT_VECTOR_OP(ShlOp, hn::IfThenElseZero(Shiftable(d, b), hn::Shl(a, ShiftCount(d, b))));
+NPUKIT_VECTOR_OP(ShrOp, hn::Shr(a, ShiftCount(d, b)));
+NPUKIT_VECTOR_OP(FloorOp, hn::CopySign(hn::Floor(a), a));
+NPUKIT_VECTOR_OP(CeilOp, hn::CopySign(hn::Ceil(a), a));
+NPUKIT_VECTOR_OP(TruncOp, hn::CopySign(hn::Trunc(a), a));
+NPUKIT_VECTOR_OP(RoundOp, hn::CopySign(hn::Round(a), a));
+NPUKIT_VECTOR_OP(SqrtOp, hn::Sqrt(a));
+NPUKIT_VECTOR_OP(CopySignOp, hn::CopySign(a, b));
+
+struct QuotientOp {
+  template <class T>
+  static T One(T a, T b) {
+    return b == 0 ? 0 : b == -1 ? T(-hwy::MakeUnsigned<T>(a)) : a / b;
+  }
+};
+
+struct RemainderOp {
+  template <class T>
+  static T One(T a, T b) {
+    return b == 0 || b == -1 ? 0 : a % b;
+  }
+};
+
+struct PowerOp {
+  template <class T>
+  static T One(T a, T b) {
+    return T(vm::Evaluate(NPUKIT_OP_POW, NPUKIT_INT64, {.i = a}, {.i = b}).i);
+  }
+};
+
+template <class T, class Op>
+void Compare(void* out, const Tile* args, size_t count) {
+  const hn::ScalableTag<T> d;
+  const hn::RebindToUnsigned<decltype(d)> bits;
+  const hn::Rebind<uint32_t, decltype(d)> bools;
+  const Tile a = args[0], b = args[1];
+  for (size_t i = 0; i < count; i += hn::Lanes(d)) {
+    const auto holds = hn::RebindMask(bits, Op::Apply(d, Get(d, a, i), Get(d, b, i)));
+    const auto ones = hn::IfThenElseZero(holds, hn::Set(bits, 1));
+    if constexpr (sizeof(T) == 8) {
+      hn::StoreU(hn::TruncateTo(bools, ones), bools, static_cast<uint32_t*>(out) + i);
+    } else {
+      hn::StoreU(ones, bools, static_cast<uint32_t*>(out) + i);
+    }
+  }
+}
+
+template <class Bits>
+void Select(void* out, const Tile* args, size_t count) {
+  const hn::ScalableTag<Bits> d;
+  const hn::Rebind<uint32_t, decltype(d)> bools;
+  const Tile a = args[0], b = args[1], c = args[2];
+  for (size_t i = 0; i < count; i += hn::Lanes(d)) {
+    hn::Vec<decltype(d)> condition;
+    if constexpr (sizeof(Bits) == 8) {
+      condition = hn::PromoteTo(d, Get(bools, a, i));
+    } else {
+      condition = Get(bools, a, i);
+    }
+    const auto chosen = hn::IfThenElse(hn::Eq(condition, hn::Zero(d)), Get(d, c, i), Get(d, b, i));
+    hn::StoreU(chosen, d, static_cast<Bits*>(out) + i);
+  }
+}
+
+// Each lane runs a whole block. Words sit in the low halves of 64-bit lanes, whose high halves MulEven ignores.
+void Philox(void* out, const Tile* args, size_t count) {
+  const hn::ScalableTag<uint64_t> d;
+  const hn::Repartition<uint32_t, decltype(d)> halves;
+  const hn::Rebind<uint32_t, decltype(d)> words;
+  for (size_t i = 0; i < count; i += hn::Lanes(d)) {
+    const auto index = Get(d, args[2], i);
+    auto key0 = Get(d, args[0], i), key1 = hn::ShiftRight<32>(key0);
+    auto w0 = Get(d, args[1], i), w1 = hn::ShiftRight<32>(w0);
+    auto w2 = hn::ShiftRight<2>(index), w3 = hn::ShiftRight<34>(index);
+#pragma GCC unroll 10
+    for (int round = 0; round < 10; ++round) {
+      const auto left = hn::MulEven(hn::BitCast(halves, w0), hn::Set(halves, 0xD2511F53));
+      const auto right = hn::MulEven(hn::BitCast(halves, w2), hn::Set(halves, 0xCD9E8D57));
+      w0 = hn::Xor3(hn::ShiftRight<32>(right), w1, key0);
+      w2 = hn::Xor3(hn::ShiftRight<32>(left), w3, key1);
+      w1 = right;
+      w3 = left;
+      key0 = hn::Add(key0, hn::Set(d, 0x9E3779B9));
+      key1 = hn::Add(key1, hn::Set(d, 0xBB67AE85));
+    }
+    const auto odd = hn::TestBit(index, hn::Set(d, 1)), upper = hn::TestBit(index, hn::Set(d, 2));
+    const auto word = hn::IfThenElse(upper, hn::IfThenElse(odd, w3, w2), hn::IfThenElse(odd, w1, w0));
+    hn::StoreU(hn::TruncateTo(words, word), words, static_cast<uint32_t*>(out) + i);
+  }
+}
+
+template <class T>
+Loop FindIntegerLoop(vm::Opcode op) {
+  switch (op) {
+    case NPUKIT_OP_DIV: return MapEach<T, 2, QuotientOp>;
+    case NPUKIT_OP_REM: return MapEach<T, 2, RemainderOp>;
+    case NPUKIT_OP_POW: return MapEach<T, 2, PowerOp>;
+    case NPUKIT_OP_NOT: return Map<T, 1, NotOp>;
+    case NPUKIT_OP_AND: return Map<T, 2, AndOp>;
+    case NPUKIT_OP_OR: return Map<T, 2, OrOp>;
+    case NPUKIT_OP_XOR: return Map<T, 2, XorOp>;
+    case NPUKIT_OP_SHL: return Map<T, 2, ShlOp>;
+    case NPUKIT_OP_SHR: return Map<T, 2, ShrOp>;
+    default: return Philox;
+  }
+}
+
+template <class T>
+Loop FindFloatLoop(vm::Opcode op) {
+  switch (op) {
+    case NPUKIT_OP_DIV: return Map<T, 2, DivOp>;
+    case NPUKIT_OP_FLOOR: return Map<T, 1, FloorOp>;
+    case NPUKIT_OP_CEIL: return Map<T, 1, CeilOp>;
+    case NPUKIT_OP_TRUNC: return Map<T, 1, TruncOp>;
+    case NPUKIT_OP_ROUND: return Map<T, 1, RoundOp>;
+    case NPUKIT_OP_SQRT: return Map<T, 1, SqrtOp>;
+    case NPUKIT_OP_COPYSIGN: return Map<T, 2, CopySignOp>;
+    default: return FindMathLoop(op, sizeof(T) == 4 ? NPUKIT_FLOAT32 : NPUKIT_FLOAT64);
+  }
+}
+
+template <class T>
+Loop FindTypedLoop(vm::Opcode op) {
+  switch (op) {
+    case NPUKIT_OP_NEG: return Map<T, 1, NegOp>;
+    case NPUKIT_OP_ABS: return Map<T, 1, AbsOp>;
+    case NPUKIT_OP_ADD: return Map<T, 2, AddOp>;
+    case NPUKIT_OP_SUB: return Map<T, 2, SubOp>;
+    case NPUKIT_OP_MUL: return Map<T, 2, MulOp>;
+    case NPUKIT_OP_FMA: return Map<T, 3, FmaOp>;
+    case NPUKIT_OP_MIN: return Map<T, 2, MinOp>;
+    case NPUKIT_OP_MAX: return Map<T, 2, MaxOp>;
+    case NPUKIT_OP_EQ: return Compare<T, EqOp>;
+    case NPUKIT_OP_NE: return Compare<T, NeOp>;
+    case NPUKIT_OP_LT: return Compare<T, LtOp>;
+    case NPUKIT_OP_LE: return Compare<T, LeOp>;
+    case NPUKIT_OP_SELECT: return Select<hwy::MakeUnsigned<T>>;
+    default:
+      if constexpr (hwy::IsFloat<T>()) {
+        return FindFloatLoop<T>(op);
+      } else {
+        return FindIntegerLoop<T>(op);
+      }
+  }
+}
+
+Loop FindLoop(vm::Opcode op, DType type) {
+  if (op == NPUKIT_OP_NOT && type == NPUKIT_BOOL) return Map<int32_t, 1, FlipOp>;
+  switch (type) {
+    case NPUKIT_FLOAT32: return FindTypedLoop<float>(op);
+    case NPUKIT_FLOAT64: return FindTypedLoop<double>(op);
+    case NPUKIT_INT64: return FindTypedLoop<int64_t>(op);
+    default: return FindTypedLoop<int32_t>(op);
+  }
+}
+
+const char* InstructionSet() { return hwy::TargetName(HWY_TARGET); }
+
+}  // namespace
+}  // namespace npukit::host::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace npukit::host {
+HWY_EXPORT(FindLoop);
+HWY_EXPORT(InstructionSet);
+
+Loop FindLoop(vm::Opcode op, DType type) { return HWY_DYNAMIC_DISPATCH(FindLoop)(op, type); }
+const char* InstructionSet() { return HWY_DYNAMIC_DISPATCH(InstructionSet)(); }
+}  // namespace npukit::host
+#endif

@@ -1,0 +1,90 @@
+// Shapes of loops, for files that Highway compiles once for each instruction set.
+#if defined(NPUKIT_LOOPS_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef NPUKIT_LOOPS_INL_H_
+#undef NPUKIT_LOOPS_INL_H_
+#else
+#define NPUKIT_LOOPS_INL_H_
+#endif
+
+#include <hwy/highway.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "core/drivers/host/simd/simd.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace npukit::host::HWY_NAMESPACE {
+namespace hn = hwy::HWY_NAMESPACE;
+
+template <class D>
+HWY_INLINE hn::Vec<D> Get(D d, Tile tile, size_t i) {
+  return hn::LoadU(d, static_cast<const hn::TFromD<D>*>(tile.data) + (i & tile.mask));
+}
+
+// A truth value, which is stored as a byte and computed as an int32_t.
+struct Bool {};
+
+// Stored elements of type T, as values.
+template <class T, class D, class V>
+HWY_INLINE hn::Vec<D> Widened(D d, V stored) {
+  if constexpr (std::is_same_v<T, Bool>) {
+    return hn::Min(hn::PromoteTo(d, stored), hn::Set(d, 1));
+  } else if constexpr (std::is_same_v<T, hwy::float16_t> && HWY_TARGET > HWY_AVX2) {
+    HWY_ALIGN _Float16 halves[hn::MaxLanes(d)];  // Highway's own emulation lacks infinities.
+    HWY_ALIGN float singles[hn::MaxLanes(d)];
+    std::memcpy(halves, &stored, sizeof halves);
+    std::copy_n(halves, hn::Lanes(d), singles);
+    return hn::Load(d, singles);
+  } else {
+    return hn::PromoteTo(d, stored);
+  }
+}
+
+// Op::Apply(d, vectors...) on kArity arguments of type T.
+template <class T, int kArity, class Op>
+void Map(void* out, const Tile* args, size_t count) {
+  const hn::ScalableTag<T> d;
+  const Tile a = args[0], b = args[kArity > 1], c = args[kArity > 2 ? 2 : 0];
+#pragma GCC unroll 2
+  for (size_t i = 0; i < count; i += hn::Lanes(d)) {
+    T* target = static_cast<T*>(out) + i;
+    if constexpr (kArity == 1) hn::StoreU(Op::Apply(d, Get(d, a, i)), d, target);
+    if constexpr (kArity == 2) hn::StoreU(Op::Apply(d, Get(d, a, i), Get(d, b, i)), d, target);
+    if constexpr (kArity == 3) hn::StoreU(Op::Apply(d, Get(d, a, i), Get(d, b, i), Get(d, c, i)), d, target);
+  }
+}
+
+// Op::One(a, b) on each element, for what has no vector form.
+template <class T, int kArity, class Op>
+void MapEach(void* out, const Tile* args, size_t count) {
+  const Tile a = args[0], b = args[kArity > 1];
+  for (size_t i = 0; i < count; ++i) static_cast<T*>(out)[i] = Op::One(a.at<T>(i), b.at<T>(i));
+}
+
+#define NPUKIT_VECTOR_OP(Name, expression)                                                        \
+  struct Name {                                                                                   \
+    template <class D, class V>                                                                   \
+    static HWY_INLINE auto Apply([[maybe_unused]] D d, V a, [[maybe_unused]] V b = hn::Zero(D()), \
+                                 [[maybe_unused]] V c = hn::Zero(D())) {                          \
+      return expression;                                                                          \
+    }                                                                                             \
+  }
+
+// Highway leaves it to the CPU what Min and Max do with NaN.
+template <class V>
+HWY_INLINE V KeepNaN(V a, V b, V result) {
+  if constexpr (hwy::IsFloat<hn::TFromV<V>>()) return hn::IfThenElse(hn::IsEitherNaN(a, b), hn::Add(a, b), result);
+  return result;
+}
+
+NPUKIT_VECTOR_OP(AddOp, hn::Add(a, b));
+NPUKIT_VECTOR_OP(MulOp, hn::Mul(a, b));
+NPUKIT_VECTOR_OP(MinOp, KeepNaN(a, b, hn::Min(a, b)));
+NPUKIT_VECTOR_OP(MaxOp, KeepNaN(a, b, hn::Max(a, b)));
+NPUKIT_VECTOR_OP(XorOp, hn::Xor(a, b));
+
+}  // namespace npukit::host::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

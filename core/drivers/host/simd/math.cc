@@ -1,0 +1,239 @@
+// Loops for the elementary functions. A vector formula serves the arguments that it is accurate for, and the C
+// library serves the rare others, so that special values come out as in C.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "core/drivers/host/simd/math.cc"
+#include <hwy/foreach_target.h>
+// Everything below is compiled once for each instruction set.
+#include <hwy/contrib/math/math-inl.h>
+
+#include <cmath>
+#include <limits>
+
+#include "core/drivers/host/simd/loops-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace npukit::host::HWY_NAMESPACE {
+namespace {
+
+template <class D, class V>
+HWY_INLINE auto Between(D d, V x, double low, double high) {
+  using T = hn::TFromD<D>;
+  return hn::And(hn::Ge(x, hn::Set(d, T(low))), hn::Le(x, hn::Set(d, T(high))));
+}
+
+template <class D, class V>
+HWY_INLINE auto Within(D d, V x, double bound) {
+  return hn::Le(hn::Abs(x), hn::Set(d, hn::TFromD<D>(bound)));
+}
+
+template <class D, class V>
+HWY_INLINE auto IsPositiveNormal(D d, V x) {
+  using Limits = std::numeric_limits<hn::TFromD<D>>;
+  return Between(d, x, Limits::min(), Limits::max());
+}
+
+// The greatest argument whose exponential is surely finite.
+template <class D>
+constexpr double kExpLimit = sizeof(hn::TFromD<D>) == 4 ? 88 : 706;
+
+template <class D, class V>
+HWY_INLINE V ClampBelow(D d, V x, double low) {
+  return hn::Max(x, hn::Set(d, hn::TFromD<D>(low)));
+}
+
+// Masked scores are -infinity, so that has to stay on the vector path.
+template <class D, class V>
+HWY_INLINE V ExpOfAnyNegative(D d, V x) {
+  return hn::Exp(d, ClampBelow(d, x, -1000));
+}
+
+template <class D, class V, size_t kTerms>
+HWY_INLINE V Polynomial(D d, V x, const float (&highest_first)[kTerms]) {
+  V sum = hn::Set(d, highest_first[0]);
+#pragma GCC unroll 8
+  for (size_t i = 1; i < kTerms; ++i) sum = hn::MulAdd(sum, x, hn::Set(d, highest_first[i]));
+  return sum;
+}
+
+// x P(x^2) / Q(x^2), a minimax fit of the relative error up to where erf rounds to 1.
+template <class D, class V>
+HWY_INLINE V Erf(D d, V x) {
+  static constexpr float kP[] = {2.05008769e-06f, 0.000284883456f, 0.00376563706f,
+                                 0.0527487844f,   0.190406889f,    1.12837911f};
+  static constexpr float kQ[] = {3.80917554e-05f, 0.00116254087f, 0.0149692567f, 0.114109293f, 0.502076447f, 1.0f};
+  const V square = hn::Mul(x, x), one = hn::Set(d, 1);
+  const V ratio = hn::Div(hn::Mul(hn::Abs(x), Polynomial(d, square, kP)), Polynomial(d, square, kQ));
+  return hn::CopySignToAbs(hn::IfThenElse(Within(d, x, 3.92), hn::Min(ratio, one), one), x);
+}
+
+template <class D, class V>
+HWY_INLINE V Cosh(D d, V x) {
+  const V grown = hn::Exp(d, hn::Abs(x)), half = hn::Set(d, 0.5);
+  return hn::MulAdd(grown, half, hn::Div(half, grown));
+}
+
+// Computed in double, where exp(b log a) keeps all the digits of a float.
+template <class D, class V>
+HWY_INLINE V Pow(D d, V a, V b) {
+  const hn::Half<D> half;
+  const hn::Repartition<double, D> wide;
+  const auto low = hn::Mul(hn::PromoteLowerTo(wide, b), hn::Log(wide, hn::PromoteLowerTo(wide, a)));
+  const auto high = hn::Mul(hn::PromoteUpperTo(wide, b), hn::Log(wide, hn::PromoteUpperTo(wide, a)));
+  const auto limit = hn::Set(wide, 200);
+  return hn::Combine(d, hn::DemoteTo(half, ExpOfAnyNegative(wide, hn::Min(high, limit))),
+                     hn::DemoteTo(half, ExpOfAnyNegative(wide, hn::Min(low, limit))));
+}
+
+// Reducing the argument loses digits near a zero of the function, more so the further out it is.
+template <class D, class V>
+HWY_INLINE auto IsAccurateWave(D d, V x, V result) {
+  return hn::And(Within(d, x, 30000), hn::Ge(hn::Abs(result), hn::Mul(hn::Abs(x), hn::Set(d, 0x1p-17))));
+}
+
+#define NPUKIT_SCALAR_FUNCTION(Name, exact)   \
+  struct Name {                               \
+    template <class T>                        \
+    static T One(T a, [[maybe_unused]] T b) { \
+      return T(exact);                        \
+    }                                         \
+  }
+
+// `trusted` says, from the arguments a and b and the formula's result r, which lanes to keep.
+#define NPUKIT_FUNCTION(Name, exact, formula, trusted)                                                         \
+  NPUKIT_SCALAR_FUNCTION(Name##Exactly, exact);                                                                \
+  struct Name : Name##Exactly {                                                                                \
+    template <class D, class V>                                                                                \
+    static HWY_INLINE V Apply(D d, V a, V b = hn::Zero(D())) {                                                 \
+      const V r = formula;                                                                                     \
+      const auto keep = trusted;                                                                               \
+      return HWY_LIKELY(hn::AllTrue(d, keep)) ? r : Mend<Name##Exactly>(d, a, b, r, hn::VecFromMask(d, keep)); \
+    }                                                                                                          \
+  }
+
+template <class Op, class D, class V>
+HWY_NOINLINE V Mend(D d, V a, V b, V result, V keep) {
+  HWY_ALIGN hn::TFromD<D> lanes[4][hn::MaxLanes(d)];
+  hn::Store(a, d, lanes[0]);
+  hn::Store(b, d, lanes[1]);
+  hn::Store(result, d, lanes[2]);
+  hn::Store(keep, d, lanes[3]);
+  for (size_t i = 0; i < hn::Lanes(d); ++i) {
+    if (lanes[3][i] == 0) lanes[2][i] = Op::One(lanes[0][i], lanes[1][i]);
+  }
+  return hn::Load(d, lanes[2]);
+}
+
+double LogGamma(double x) {
+  int sign;
+  return lgamma_r(x, &sign);
+}
+
+NPUKIT_FUNCTION(ExpOp, std::exp(a), ExpOfAnyNegative(d, a), hn::Le(a, hn::Set(d, kExpLimit<D>)));
+NPUKIT_FUNCTION(Exp2Op, std::exp2(a), hn::Exp2(d, a), Within(d, a, 126));
+NPUKIT_FUNCTION(Expm1Op, std::expm1(a), hn::CopySign(hn::Expm1(d, ClampBelow(d, a, -50)), a),
+                hn::Le(a, hn::Set(d, kExpLimit<D>)));
+NPUKIT_FUNCTION(LogOp, std::log(a), hn::Log(d, a), IsPositiveNormal(d, a));
+NPUKIT_FUNCTION(Log2Op, std::log2(a), hn::Log2(d, a),  // Powers of two must come out whole.
+                hn::And(IsPositiveNormal(d, a), hn::Not(Within(d, hn::Sub(r, hn::Round(r)), 1e-4))));
+NPUKIT_FUNCTION(Log10Op, std::log10(a), hn::Log10(d, a),
+                hn::And(IsPositiveNormal(d, a), hn::Not(Within(d, hn::Sub(r, hn::Round(r)), 1e-4))));
+NPUKIT_FUNCTION(Log1pOp, std::log1p(a), hn::Log1p(d, a), Between(d, a, -0.999, 1e30));
+NPUKIT_FUNCTION(SinOp, std::sin(a), hn::Sin(d, a), IsAccurateWave(d, a, r));
+NPUKIT_FUNCTION(CosOp, std::cos(a), hn::Cos(d, a), IsAccurateWave(d, a, r));
+NPUKIT_FUNCTION(TanOp, std::tan(a), hn::Div(hn::Sin(d, a), hn::Cos(d, a)),
+                hn::And(IsAccurateWave(d, a, r), IsAccurateWave(d, a, hn::Div(hn::Set(d, 1), r))));
+NPUKIT_FUNCTION(AsinOp, std::asin(a), hn::Asin(d, a), Within(d, a, 1));
+NPUKIT_FUNCTION(AcosOp, std::acos(a), hn::Acos(d, a), Within(d, a, 1));
+NPUKIT_FUNCTION(AtanOp, std::atan(a), hn::Atan(d, a), hn::IsFinite(a));
+NPUKIT_FUNCTION(SinhOp, std::sinh(a), hn::Sinh(d, a), Within(d, a, kExpLimit<D>));
+NPUKIT_FUNCTION(CoshOp, std::cosh(a), Cosh(d, a), Within(d, a, kExpLimit<D>));
+NPUKIT_FUNCTION(TanhOp, std::tanh(a), hn::Tanh(d, a), hn::Eq(a, a));
+NPUKIT_FUNCTION(AsinhOp, std::asinh(a), hn::Asinh(d, a), Within(d, a, 1e18));
+NPUKIT_FUNCTION(AcoshOp, std::acosh(a), hn::Acosh(d, a), Between(d, a, 1, 1e18));
+NPUKIT_FUNCTION(AtanhOp, std::atanh(a), hn::Atanh(d, a), Within(d, a, 0.9999));
+NPUKIT_FUNCTION(ErfOp, std::erf(a), Erf(d, a), hn::Eq(a, a));
+NPUKIT_FUNCTION(PowOp, std::pow(a, b), Pow(d, a, b), hn::And(IsPositiveNormal(d, a), hn::IsFinite(b)));
+NPUKIT_FUNCTION(Atan2Op, std::atan2(a, b), hn::Atan2(d, a, b),
+                hn::And(Between(d, hn::Abs(a), 1e-18, 1e18), Between(d, hn::Abs(b), 1e-18, 1e18)));
+NPUKIT_FUNCTION(HypotOp, std::hypot(a, b), hn::Sqrt(hn::MulAdd(a, a, hn::Mul(b, b))), Between(d, r, 1e-15, 1e18));
+NPUKIT_SCALAR_FUNCTION(RemOp, std::fmod(a, b));
+NPUKIT_SCALAR_FUNCTION(ErfcOp, std::erfc(a));
+NPUKIT_SCALAR_FUNCTION(LogGammaOp, LogGamma(a));
+
+// For the formulas that are only as accurate as a float.
+template <class T, int kArity, class Op>
+Loop VectorIfSingle() {
+  if constexpr (sizeof(T) == 4) {
+    return Map<T, kArity, Op>;
+  } else {
+    return MapEach<T, kArity, Op>;
+  }
+}
+
+template <class T>
+Loop FindTypedLoop(vm::Opcode op) {
+  switch (op) {
+    case NPUKIT_OP_EXP: return Map<T, 1, ExpOp>;
+    case NPUKIT_OP_EXP2: return Map<T, 1, Exp2Op>;
+    case NPUKIT_OP_EXPM1: return Map<T, 1, Expm1Op>;
+    case NPUKIT_OP_LOG: return Map<T, 1, LogOp>;
+    case NPUKIT_OP_LOG2: return Map<T, 1, Log2Op>;
+    case NPUKIT_OP_LOG10: return Map<T, 1, Log10Op>;
+    case NPUKIT_OP_LOG1P: return Map<T, 1, Log1pOp>;
+    case NPUKIT_OP_SIN: return Map<T, 1, SinOp>;
+    case NPUKIT_OP_COS: return Map<T, 1, CosOp>;
+    case NPUKIT_OP_TAN: return Map<T, 1, TanOp>;
+    case NPUKIT_OP_ASIN: return Map<T, 1, AsinOp>;
+    case NPUKIT_OP_ACOS: return Map<T, 1, AcosOp>;
+    case NPUKIT_OP_ATAN: return Map<T, 1, AtanOp>;
+    case NPUKIT_OP_SINH: return Map<T, 1, SinhOp>;
+    case NPUKIT_OP_COSH: return Map<T, 1, CoshOp>;
+    case NPUKIT_OP_TANH: return Map<T, 1, TanhOp>;
+    case NPUKIT_OP_ASINH: return Map<T, 1, AsinhOp>;
+    case NPUKIT_OP_ACOSH: return Map<T, 1, AcoshOp>;
+    case NPUKIT_OP_ATANH: return Map<T, 1, AtanhOp>;
+    case NPUKIT_OP_ATAN2: return Map<T, 2, Atan2Op>;
+    case NPUKIT_OP_HYPOT: return Map<T, 2, HypotOp>;
+    case NPUKIT_OP_ERF: return VectorIfSingle<T, 1, ErfOp>();
+    case NPUKIT_OP_POW: return VectorIfSingle<T, 2, PowOp>();
+    case NPUKIT_OP_REM: return MapEach<T, 2, RemOp>;
+    case NPUKIT_OP_ERFC: return MapEach<T, 1, ErfcOp>;
+    default: return MapEach<T, 1, LogGammaOp>;
+  }
+}
+
+template <class T>
+T ExpAndSum(T* x, size_t count, T shift) {
+  const hn::ScalableTag<T> d;
+  auto sum = hn::Zero(d);
+  for (size_t i = 0; i < count; i += hn::Lanes(d)) {
+    const auto power = hn::IfThenElseZero(hn::FirstN(d, count - i), hn::Sub(hn::LoadU(d, x + i), hn::Set(d, shift)));
+    const auto e = hn::IfThenElseZero(hn::FirstN(d, count - i), ExpOp::Apply(d, power));
+    hn::StoreU(e, d, x + i);
+    sum = hn::Add(sum, e);
+  }
+  return hn::ReduceSum(d, sum);
+}
+
+Loop FindMathLoop(vm::Opcode op, DType type) {
+  return type == NPUKIT_FLOAT32 ? FindTypedLoop<float>(op) : FindTypedLoop<double>(op);
+}
+
+float ExpAndSum32(float* x, size_t count, float shift) { return ExpAndSum(x, count, shift); }
+double ExpAndSum64(double* x, size_t count, double shift) { return ExpAndSum(x, count, shift); }
+
+}  // namespace
+}  // namespace npukit::host::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace npukit::host {
+HWY_EXPORT(FindMathLoop);
+HWY_EXPORT(ExpAndSum32);
+HWY_EXPORT(ExpAndSum64);
+
+Loop FindMathLoop(vm::Opcode op, DType type) { return HWY_DYNAMIC_DISPATCH(FindMathLoop)(op, type); }
+float ExpAndSum(float* x, size_t count, float shift) { return HWY_DYNAMIC_DISPATCH(ExpAndSum32)(x, count, shift); }
+double ExpAndSum(double* x, size_t count, double shift) { return HWY_DYNAMIC_DISPATCH(ExpAndSum64)(x, count, shift); }
+}  // namespace npukit::host
+#endif

@@ -1,0 +1,101 @@
+// The vector loops. Each look-up gives the code for the best instruction set of this CPU.
+#pragma once
+
+#include <cstddef>
+
+#include "core/vm/program.h"
+
+namespace npukit::host {
+
+using vm::DType;
+
+// The widest vector. A loop may read and write up to the next multiple of kLanes elements.
+inline constexpr size_t kVectorBytes = 64;
+inline constexpr size_t kLanes = 16;
+
+constexpr int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
+constexpr int64_t RoundUp(int64_t a, int64_t multiple) { return CeilDiv(a, multiple) * multiple; }
+
+// Values are as wide as their type, but a BOOL is an int32_t, 0 or 1.
+constexpr size_t ValueSize(int dtype) { return vm::SizeOf(dtype) == 8 ? 8 : 4; }
+
+// Whether memory of this dtype can be used as values, as it is.
+constexpr bool IsPlain(int dtype) { return vm::SizeOf(dtype) >= 4; }
+
+// Dense values, or a splat: one vector of equal values that stands for any number of them. Element i is at
+// `i & mask`, so that one loop serves both.
+struct Tile {
+  const void* data;
+  size_t mask;
+
+  static Tile Dense(const void* data) { return {data, ~size_t{0}}; }
+  static Tile Splat(const void* data) { return {data, 0}; }
+  bool is_splat() const { return mask == 0; }
+  template <class T>
+  T at(size_t i) const {
+    return static_cast<const T*>(data)[i & mask];
+  }
+};
+
+// `out` may be a dense argument of the same width.
+using Loop = void (*)(void* out, const Tile* args, size_t count);
+
+// Any instruction from NEG to COPYSIGN, or PHILOX. `type` is that of the arguments, a SELECT's condition aside.
+Loop FindLoop(vm::Opcode op, DType type);
+Loop FindMathLoop(vm::Opcode op, DType type);
+// From a value type to another, or to itself.
+Loop FindCast(DType from, DType to);
+// Rounds or wraps values to a dtype that is not plain.
+Loop FindRounding(DType dtype);
+
+// A two-dimensional window on memory. Strides are in elements.
+struct Matrix {
+  std::byte* data;
+  DType dtype;
+  int64_t rows, columns;
+  int64_t row_stride, column_stride;
+
+  Matrix Transposed() const { return {data, dtype, columns, rows, column_stride, row_stride}; }
+  Matrix Block(int64_t row, int64_t column, int64_t height, int64_t width) const {
+    std::byte* corner = data + (row * row_stride + column * column_stride) * vm::SizeOf(dtype);
+    return {corner, dtype, height, width, row_stride, column_stride};
+  }
+  bool is_dense() const { return (columns == 1 || column_stride == 1) && (rows == 1 || row_stride == columns); }
+  bool is_constant() const { return (columns == 1 || column_stride == 0) && (rows == 1 || row_stride == 0); }
+};
+
+// Move elements between memory and rows of values that lie `pitch` apart. They touch nothing outside either.
+void ReadMatrix(const Matrix& source, void* values, int64_t pitch);
+void WriteMatrix(const Matrix& target, const void* values, int64_t pitch);
+
+// Fills a dense INT32 or INT64 tile with start + row * row_step + column * column_step.
+void FillIndex(DType type, void* out, int64_t rows, int64_t columns, int64_t start, int64_t row_step,
+               int64_t column_step);
+
+// Totals of FLOAT32 values are doubles; the others have the values' type.
+constexpr DType TotalType(DType type) { return type == NPUKIT_FLOAT32 ? NPUKIT_FLOAT64 : type; }
+
+// Ways to combine a dense tile into running totals: one for each of its rows, or one for each of its columns.
+struct Folds {
+  void (*rows)(void* totals, const void* values, size_t rows, size_t columns);
+  void (*columns)(void* totals, const void* values, size_t rows, size_t columns);
+  void (*scan)(void* out, void* totals, const void* values, size_t rows, size_t columns, bool by_columns);
+};
+Folds FindFolds(npukit_combine combine, DType type);
+
+// Sets x to exp(x - shift), up to a multiple of kLanes, and returns the sum of the first `count`.
+float ExpAndSum(float* x, size_t count, float shift);
+double ExpAndSum(double* x, size_t count, double shift);
+
+// The products below add a @ b to `c`, which has the value type of `a`. Its rows, `pitch` apart, have room for a
+// multiple of kProductColumns.
+inline constexpr int64_t kProductColumns = 2 * kLanes;
+// `a` and `b` are plain. The rows of `b` are dense, and padded like those of `c`.
+void AddProduct(const Matrix& a, const Matrix& b, void* c, int64_t pitch);
+// Reads `b` once, in place, so that a few rows run at the speed of memory. `a` is FLOAT32 with dense rows, and `b`
+// is that or a half, with a stride of 1.
+void AddThinProduct(const Matrix& a, const Matrix& b, float* c, int64_t pitch);
+
+const char* InstructionSet();
+
+}  // namespace npukit::host

@@ -1,0 +1,29 @@
+"""A PyTorch backend over a small C driver interface. Importing it registers `device="npu"` and `torch.npu`."""
+
+import pkgutil as _pkgutil
+
+# Under Bazel each component is its own sys.path entry; wheels share a directory.
+__path__ = _pkgutil.extend_path(__path__, __name__)
+
+from _npukit import runtime as _runtime
+from _npukit.version import VERSION as __version__
+from npukit import _registration
+
+__all__ = ["__version__", "fallback_counts", "launch_counts", "reset_counts"]
+
+_registration.register()
+
+
+def fallback_counts() -> dict[str, int]:
+    """How often each op ran on PyTorch's CPU kernels, by its ATen name, such as `aten::_fft_r2c`."""
+    return _runtime.fallback_counts()
+
+
+def launch_counts() -> dict[str, int]:
+    """How often each kernel was launched. A program bears its op's name (`elu`), a named kernel its own (`matmul`)."""
+    return _runtime.launch_counts()
+
+
+def reset_counts() -> None:
+    """Sets both kinds of count to zero."""
+    _runtime.reset_counts()

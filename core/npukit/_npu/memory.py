@@ -1,0 +1,125 @@
+"""The caching allocator's statistics and limits."""
+
+from collections import OrderedDict
+from typing import Any
+
+import torch
+
+from _npukit import runtime
+from npukit._npu.devices import Device, index_of
+
+__all__ = [
+    "empty_cache",
+    "get_allocator_backend",
+    "get_per_process_memory_fraction",
+    "host_memory_stats",
+    "max_memory_allocated",
+    "max_memory_reserved",
+    "mem_get_info",
+    "memory_allocated",
+    "memory_reserved",
+    "memory_stats",
+    "memory_summary",
+    "reset_accumulated_memory_stats",
+    "reset_peak_memory_stats",
+    "set_per_process_memory_fraction",
+]
+
+_SUMMARY_ROWS = {
+    "allocated_bytes": "Allocated memory",
+    "active_bytes": "Active memory",
+    "requested_bytes": "Requested memory",
+    "reserved_bytes": "Reserved memory",
+    "inactive_split_bytes": "Non-releasable memory",
+    "allocation": "Allocations",
+    "active": "Active allocs",
+    "segment": "Reserved segments",
+    "inactive_split": "Non-releasable allocs",
+}
+_SUMMARY_COLUMNS = {"current": "Cur Usage", "peak": "Peak Usage", "allocated": "Tot Alloc", "freed": "Tot Freed"}
+
+
+def _started(device: Device) -> int:
+    runtime.describe_device(index := index_of(device))
+    runtime.start()
+    return index
+
+
+def empty_cache() -> None:
+    """Gives the memory that no tensor uses back to the driver."""
+    torch.accelerator.empty_cache()
+
+
+def get_allocator_backend() -> str:
+    return "native"
+
+
+def mem_get_info(device: Device = None) -> tuple[int, int]:
+    """The bytes that this process has not reserved, and the device's total."""
+    return torch.accelerator.get_memory_info(_started(device))
+
+
+def set_per_process_memory_fraction(fraction: float, device: Device = None) -> None:
+    """Limits reserved memory to a share of the device's. Past that, allocating raises `torch.OutOfMemoryError`."""
+    if not isinstance(fraction, float):
+        raise TypeError("Invalid type for fraction argument, must be `float`")
+    runtime.set_memory_fraction(index_of(device), fraction)
+
+
+def get_per_process_memory_fraction(device: Device = None) -> float:
+    return runtime.memory_fraction(index_of(device))
+
+
+def memory_stats(device: Device = None) -> OrderedDict[str, Any]:
+    """With the keys of `torch.cuda.memory_stats`, such as `allocated_bytes.all.peak`."""
+    return torch.accelerator.memory_stats(_started(device))
+
+
+def host_memory_stats() -> dict[str, int]:
+    """The same for pinned memory."""
+    stats = runtime.host_memory_stats()
+    return {f"{kind}.{field}": value for kind, fields in stats.items() for field, value in fields.items()}
+
+
+def memory_allocated(device: Device = None) -> int:
+    return int(memory_stats(device)["allocated_bytes.all.current"])
+
+
+def max_memory_allocated(device: Device = None) -> int:
+    return int(memory_stats(device)["allocated_bytes.all.peak"])
+
+
+def memory_reserved(device: Device = None) -> int:
+    return int(memory_stats(device)["reserved_bytes.all.current"])
+
+
+def max_memory_reserved(device: Device = None) -> int:
+    return int(memory_stats(device)["reserved_bytes.all.peak"])
+
+
+def reset_peak_memory_stats(device: Device = None) -> None:
+    torch.accelerator.reset_peak_memory_stats(_started(device))
+
+
+def reset_accumulated_memory_stats(device: Device = None) -> None:
+    torch.accelerator.reset_accumulated_memory_stats(_started(device))
+
+
+def memory_summary(device: Device = None, abbreviated: bool = False) -> str:
+    """A table of `memory_stats`. Unless it is abbreviated, each row is followed by those of the two pools."""
+    stats = memory_stats(device)
+
+    def line(label: str, cells: list[str]) -> str:
+        return f"{label:<22}" + "".join(f"{cell:>13}" for cell in cells)
+
+    lines = [line("Metric", list(_SUMMARY_COLUMNS.values()))]
+    rule = "-" * len(lines[0])
+    for kind, label in _SUMMARY_ROWS.items():
+        pools = {"all": label} | ({} if abbreviated else {f"{p}_pool": f"  from {p} pool" for p in ("large", "small")})
+        show = runtime.format_size if kind.endswith("_bytes") else str
+        for pool, text in pools.items():
+            lines.append(line(text, [show(stats[f"{kind}.{pool}.{column}"]) for column in _SUMMARY_COLUMNS]))
+    title = (
+        f"Memory summary of npu:{index_of(device)}. OOMs: {stats['num_ooms']}, retries: {stats['num_alloc_retries']}"
+    )
+    return "\n".join([title, rule, lines[0], rule, *lines[1:], rule, ""])

@@ -1,0 +1,65 @@
+"""The default random number generators."""
+
+from collections.abc import Iterable
+
+import torch
+
+from _npukit import runtime
+from npukit import _C
+from npukit._npu.devices import Device, index_of
+
+__all__ = [
+    "get_rng_state",
+    "get_rng_state_all",
+    "initial_seed",
+    "manual_seed",
+    "manual_seed_all",
+    "seed",
+    "seed_all",
+    "set_rng_state",
+    "set_rng_state_all",
+]
+
+
+def _generator(device: Device = None) -> torch.Generator:
+    runtime.describe_device(index := index_of(device))
+    return _C.default_generator(index)
+
+
+def get_rng_state(device: Device = "npu") -> torch.Tensor:
+    return _generator(device).get_state()
+
+
+def get_rng_state_all() -> list[torch.Tensor]:
+    return [get_rng_state(index) for index in range(runtime.device_count())]
+
+
+def set_rng_state(new_state: torch.Tensor, device: Device = "npu") -> None:
+    _generator(device).set_state(new_state)
+
+
+def set_rng_state_all(new_states: Iterable[torch.Tensor]) -> None:
+    for index, state in enumerate(new_states):
+        set_rng_state(state, index)
+
+
+def manual_seed(seed: int) -> None:
+    """Seeds the current device."""
+    _generator().manual_seed(int(seed))
+
+
+def manual_seed_all(seed: int) -> None:
+    """Seeds every device. `torch.manual_seed` calls this, so it loads no driver."""
+    _C.seed_all(torch.Generator().manual_seed(int(seed)).initial_seed())
+
+
+def seed() -> None:
+    _generator().seed()
+
+
+def seed_all() -> None:
+    manual_seed_all(torch.Generator().seed())
+
+
+def initial_seed() -> int:
+    return _generator().initial_seed()

@@ -1,0 +1,100 @@
+"""Streams and events."""
+
+from typing import Any, Self
+
+import torch
+
+from _npukit import runtime
+from npukit._npu.devices import Device, current_device, index_of, set_device
+
+__all__ = ["Event", "Stream", "StreamContext", "current_stream", "default_stream", "set_stream", "stream"]
+
+
+class Stream(torch.Stream):
+    """A queue of work that runs in order, and in no order with other streams. A negative priority is urgent."""
+
+    def __new__(cls, device: Device = None, priority: int = 0, **identity: int) -> Self:
+        base: Any = super()
+        if identity:
+            return base.__new__(cls, **identity)  # type: ignore[no-any-return]
+        runtime.describe_device(index := index_of(device))
+        return base.__new__(cls, torch.device("npu", index), priority=priority)  # type: ignore[no-any-return]
+
+    def __init__(self, device: Device = None, priority: int = 0, **identity: int) -> None:
+        pass
+
+    @property
+    def priority(self) -> int:
+        return runtime.stream_priority(self.device_index, self.stream_id)
+
+    def synchronize(self) -> None:
+        runtime.synchronize_stream(self.device_index, self.stream_id)  # This lets other Python threads run.
+
+    def record_event(self, event: torch.Event | None = None) -> torch.Event:
+        event = event or Event()
+        event.record(self)
+        return event
+
+    def __repr__(self) -> str:
+        return f"<torch.npu.Stream device={self.device} stream_id={self.stream_id}>"
+
+
+class Event(torch.Event):
+    """A mark in a stream, which the host or another stream can wait for."""
+
+    def __new__(cls, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False) -> Self:
+        if interprocess:
+            raise NotImplementedError("An npu event cannot be shared between processes.")
+        base: Any = super()
+        return base.__new__(cls, "npu", enable_timing=enable_timing, blocking=blocking)  # type: ignore[no-any-return]
+
+    def __init__(self, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False) -> None:
+        pass
+
+
+def _with_id(like: torch.Stream, stream_id: int) -> Stream:
+    return Stream(stream_id=stream_id, device_index=like.device_index, device_type=like.device_type)
+
+
+def current_stream(device: Device = None) -> Stream:
+    runtime.describe_device(index := index_of(device))
+    current = torch.accelerator.current_stream(index)
+    return _with_id(current, current.stream_id)
+
+
+def default_stream(device: Device = None) -> Stream:
+    return _with_id(current_stream(device), 0)
+
+
+def set_stream(stream: torch.Stream | None) -> None:
+    """Makes a stream, and its device, current in this thread."""
+    if stream is not None:
+        torch.accelerator.set_stream(stream)
+
+
+class StreamContext:
+    """A context in which a stream, and its device, are current. None changes nothing."""
+
+    def __init__(self, stream: torch.Stream | None) -> None:
+        self.stream = stream
+        self._before: list[tuple[Stream, int]] = []
+
+    def __enter__(self) -> None:
+        if self.stream is not None:
+            self._before.append((current_stream(self.stream.device), current_device()))
+            set_stream(self.stream)
+
+    def __exit__(self, *exception: object) -> None:
+        if self.stream is not None:
+            before, device = self._before.pop()
+            set_stream(before)
+            set_device(device)
+
+
+def stream(stream: torch.Stream | None) -> StreamContext:
+    return StreamContext(stream)
+
+
+def _sleep(cycles: int) -> None:
+    """Holds back the current stream. A cycle is a nanosecond."""
+    runtime.sleep(cycles)

@@ -1,0 +1,29 @@
+"""Claims torch's PrivateUse1 device."""
+
+import importlib
+import sys
+
+import torch
+
+from _npukit.version import TORCH_VERSION
+
+
+def register() -> None:
+    if torch.__version__.partition("+")[0] != TORCH_VERSION:
+        raise ImportError(
+            f"This npukit is built for torch {TORCH_VERSION}, but {torch.__version__} is installed. "
+            f"Run: pip install torch=={TORCH_VERSION}"
+        )
+    if (holder := torch._C._get_privateuse1_backend_name()) != "privateuseone":
+        raise ImportError(
+            f'npukit cannot register: torch has one slot for a device plug-in, and "{holder}" holds it. '
+            "Uninstall that plug-in, or set TORCH_DEVICE_BACKEND_AUTOLOAD=0 and do not import it."
+        )
+    # Torch fails on a device that has its name before it has its C++ hooks.
+    importlib.import_module("npukit._C")
+    torch.utils.rename_privateuse1_backend("npu")
+    module = importlib.import_module("npukit._npu")
+    torch._register_device_module("npu", module)
+    for name in ("memory", "random", "streams"):
+        sys.modules[f"torch.npu.{name}"] = getattr(module, name)
+    torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)

@@ -1,0 +1,232 @@
+#include "core/runtime/caching_allocator.h"
+
+#include <sys/mman.h>
+
+#include "core/runtime/device.h"
+
+namespace npukit::runtime {
+namespace {
+
+using Stats = MemoryStats;
+
+// CUDA's sizes, so that the statistics of a program are the ones that its author knows.
+constexpr uint64_t kMiB = 1 << 20;
+constexpr uint64_t kLeastBlock = 512, kLargestSmallBlock = kMiB, kLargestSharedBlock = 10 * kMiB;
+constexpr uint64_t kSmallSegment = 2 * kMiB, kSharedSegment = 20 * kMiB;
+
+uint64_t RoundUp(uint64_t size, uint64_t multiple) { return (size + multiple - 1) & ~(multiple - 1); }
+
+uint64_t SegmentSize(uint64_t block) {
+  return block <= kLargestSmallBlock   ? kSmallSegment
+         : block < kLargestSharedBlock ? kSharedSegment
+                                       : RoundUp(block, 2 * kMiB);
+}
+
+bool IsSplit(const Block& block) { return block.before || block.after; }
+
+}  // namespace
+
+CachingAllocator::Key CachingAllocator::KeyOf(const Block& block) {
+  return {block.segment->stream.id, block.segment->pool, block.size, block.address()};
+}
+
+Block* CachingAllocator::Allocate(uint64_t requested, Stream& stream) {
+  std::lock_guard lock(mutex_);
+  if (!awaiting_.empty()) CollectFinished(false);
+  const uint64_t size = RoundUp(std::min(requested, UINT64_MAX / 2), std::max(kLeastBlock, device_.info.alignment));
+  const Key wanted = {stream.id, size <= kLargestSmallBlock ? Stats::kSmall : Stats::kLarge, size, nullptr};
+  Block* block = TakeFree(wanted);
+  if (!block) block = Grow(wanted, stream, false);
+  if (!block) {
+    ++stats_.retries;
+    CollectFinished(true);
+    if (!(block = TakeFree(wanted))) ReleaseSegments();
+    if (!block) block = Grow(wanted, stream, false);
+    if (!block) block = Grow(wanted, stream, true);
+  }
+  if (!block) {
+    ++stats_.failures;
+    throw OutOfMemory(requested);
+  }
+
+  // A small remainder would be of no use to the large pool.
+  if (const uint64_t rest = block->size - size; rest > (wanted.pool == Stats::kSmall ? 0 : kLargestSmallBlock)) {
+    Block* tail =
+        std::pmr::polymorphic_allocator(&nodes_).new_object<Block>(block->segment, block->offset + size, rest);
+    tail->before = block;
+    if ((tail->after = block->after)) tail->after->before = tail;
+    block->after = tail;
+    block->size = size;
+    Offer(tail);
+  }
+  block->state = Block::kAllocated;
+  block->requested = requested;
+  const Segment& segment = *block->segment;
+  for (const auto kind : {Stats::kAllocation, Stats::kActive}) Count(kind, segment, 1);
+  for (const auto kind : {Stats::kAllocatedBytes, Stats::kActiveBytes}) Count(kind, segment, block->size);
+  Count(Stats::kRequestedBytes, segment, requested);
+  return block;
+}
+
+void CachingAllocator::Free(Block* block) noexcept {
+  if (!IsRunning()) return;  // A forked child may have inherited the lock held.
+  CachingAllocator& self = block->segment->device.allocator;
+  std::lock_guard lock(self.mutex_);
+  self.Count(Stats::kAllocation, *block->segment, -1);
+  self.Count(Stats::kAllocatedBytes, *block->segment, -block->size);
+  block->state = Block::kAwaitingUsers;
+  try {
+    block->users.Close() ? self.awaiting_.push_back(block) : self.Release(block);
+  } catch (const std::exception&) {
+    // The device is lost, which the next call reports. The block stays out of use.
+  }
+}
+
+void CachingAllocator::RecordStream(Block& block, Stream& stream) {
+  std::lock_guard lock(mutex_);
+  if (&stream != &block.segment->stream) block.users.Add(stream);
+}
+
+Block* CachingAllocator::Find(const void* pointer) {
+  const auto* address = static_cast<const std::byte*>(pointer);
+  std::lock_guard lock(mutex_);
+  const auto next = segments_.upper_bound(address);
+  Block* block = next == segments_.begin() ? nullptr : std::prev(next)->second.first;
+  while (block && address >= block->address() + block->size) block = block->after;
+  return block && block->state == Block::kAllocated ? block : nullptr;
+}
+
+Block* CachingAllocator::TakeFree(const Key& wanted) {
+  const auto found = free_.lower_bound(wanted);
+  if (found == free_.end() || found->first.stream != wanted.stream || found->first.pool != wanted.pool) return nullptr;
+  Block* block = found->second;
+  Withdraw(block);
+  return block;
+}
+
+Block* CachingAllocator::Grow(const Key& wanted, Stream& stream, bool exactly) {
+  const uint64_t size = exactly ? wanted.size : SegmentSize(wanted.size);
+  if (size > device_.info.largest_allocation || size + Current(Stats::kReservedBytes) > Limit()) return nullptr;
+  npukit_allocation* allocation;
+  void* address = nullptr;
+  const npukit_status status = device_.driver.allocate(device_.ordinal, size, &allocation, &address);
+  if (status.code == NPUKIT_OUT_OF_MEMORY) return nullptr;
+  Check(status, "allocate memory");
+  if (!device_.info.host_addressable) {
+    address = mmap(nullptr, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (address == MAP_FAILED) return device_.driver.deallocate(allocation), nullptr;
+  }
+  auto* start = static_cast<std::byte*>(address);
+  Segment& segment = segments_.try_emplace(start, device_, stream, allocation, start, size, wanted.pool).first->second;
+  Count(Stats::kSegment, segment, 1);
+  Count(Stats::kReservedBytes, segment, size);
+  return segment.first = std::pmr::polymorphic_allocator(&nodes_).new_object<Block>(&segment, 0, size);
+}
+
+// Makes a block that nobody uses free, together with its free neighbours.
+void CachingAllocator::Release(Block* block) {
+  Count(Stats::kActive, *block->segment, -1);
+  Count(Stats::kActiveBytes, *block->segment, -block->size);
+  Count(Stats::kRequestedBytes, *block->segment, -block->requested);
+  block->state = Block::kFree;
+  for (Block* neighbour : {block->after, block->before}) {
+    if (!neighbour || neighbour->state != Block::kFree) continue;
+    Withdraw(neighbour);
+    if (neighbour == block->before) std::swap(block, neighbour);
+    block->size += neighbour->size;
+    if ((block->after = neighbour->after)) block->after->before = block;
+    std::pmr::polymorphic_allocator(&nodes_).delete_object(neighbour);
+  }
+  Offer(block);
+}
+
+void CachingAllocator::Offer(Block* block) {
+  free_.emplace(KeyOf(*block), block);
+  if (!IsSplit(*block)) return;
+  Count(Stats::kInactiveSplit, *block->segment, 1);
+  Count(Stats::kInactiveSplitBytes, *block->segment, block->size);
+}
+
+void CachingAllocator::Withdraw(Block* block) {
+  free_.erase(free_.find(KeyOf(*block)));
+  if (!IsSplit(*block)) return;
+  Count(Stats::kInactiveSplit, *block->segment, -1);
+  Count(Stats::kInactiveSplitBytes, *block->segment, -block->size);
+}
+
+void CachingAllocator::CollectFinished(bool wait) {
+  std::erase_if(awaiting_, [&](Block* block) { return block->users.Finished(wait) && (Release(block), true); });
+}
+
+void CachingAllocator::ReleaseSegments() {
+  std::erase_if(segments_, [&](const auto& entry) {
+    const Segment& segment = entry.second;
+    if (segment.first->state != Block::kFree || segment.first->after) return false;
+    segment.stream.Drain();
+    Withdraw(segment.first);
+    std::pmr::polymorphic_allocator(&nodes_).delete_object(segment.first);
+    device_.driver.deallocate(segment.allocation);
+    if (!device_.info.host_addressable) munmap(segment.address, segment.size);
+    Count(Stats::kSegment, segment, -1);
+    Count(Stats::kReservedBytes, segment, -segment.size);
+    return true;
+  });
+}
+
+void CachingAllocator::EmptyCache() {
+  std::lock_guard lock(mutex_);
+  CollectFinished(true);
+  ReleaseSegments();
+}
+
+void CachingAllocator::Count(Stats::Kind kind, const Segment& segment, int64_t amount) {
+  stats_.stats[kind][Stats::kAll].Change(amount);
+  stats_.stats[kind][segment.pool].Change(amount);
+}
+
+MemoryStats CachingAllocator::stats() {
+  std::lock_guard lock(mutex_);
+  return stats_;
+}
+
+void CachingAllocator::ResetStats(void (Stat::*reset)()) {
+  std::lock_guard lock(mutex_);
+  for (auto& pools : stats_.stats) {
+    for (Stat& stat : pools) (stat.*reset)();
+  }
+  if (reset == &Stat::ResetAccumulated) stats_.retries = stats_.failures = 0;
+}
+
+uint64_t CachingAllocator::FreeBytes() {
+  std::lock_guard lock(mutex_);
+  return device_.info.total_memory - Current(Stats::kReservedBytes);
+}
+
+void CachingAllocator::SetFraction(double fraction) {
+  if (!(fraction >= 0 && fraction <= 1)) {
+    throw Error(Error::kValue, "Invalid fraction value: " + std::to_string(fraction) + ". Allowed range: 0~1");
+  }
+  fraction_ = fraction;
+}
+
+uint64_t CachingAllocator::Limit() const {
+  return fraction_ == 1 ? device_.info.total_memory : uint64_t(fraction_ * device_.info.total_memory);
+}
+
+Error CachingAllocator::OutOfMemory(uint64_t size) const {
+  const uint64_t total = device_.info.total_memory, reserved = Current(Stats::kReservedBytes);
+  const uint64_t allocated = Current(Stats::kAllocatedBytes);
+  std::string message = "NPU out of memory. Tried to allocate " + FormatSize(size) + ". " + device_.label() +
+                        " has a total capacity of " + FormatSize(total) + " of which " + FormatSize(total - reserved) +
+                        " is free. " + FormatSize(allocated) + " is allocated by PyTorch, and " +
+                        FormatSize(reserved - allocated) + " is reserved but unallocated.";
+  if (Limit() < total) message += " set_per_process_memory_fraction allows " + FormatSize(Limit()) + ".";
+  if (size + reserved <= Limit()) {
+    const uint64_t largest = device_.info.largest_allocation;
+    message += size > largest ? " One allocation can be at most " + FormatSize(largest) + "."
+                              : " The driver cannot get that much now: other programs may be using it.";
+  }
+  return Error(Error::kOutOfMemory, message);
+}
+
+}  // namespace npukit::runtime

@@ -1,0 +1,92 @@
+#pragma once
+
+#include <map>
+#include <memory_resource>
+#include <mutex>
+
+#include "core/runtime/memory_stats.h"
+#include "core/runtime/stream.h"
+
+namespace npukit::runtime {
+
+struct Block;
+
+// One allocation of the driver's, which a single stream reuses.
+struct Segment {
+  Device& device;
+  Stream& stream;
+  npukit_allocation* allocation;
+  // Unless the device is host-addressable, these are reserved pages that nobody can read or write.
+  std::byte* address;
+  uint64_t size;
+  MemoryStats::Pool pool;
+  Block* first = nullptr;
+};
+
+// Part of a segment.
+struct Block {
+  enum State { kFree, kAllocated, kAwaitingUsers };
+
+  std::byte* address() const { return segment->address + offset; }
+  Location location() const { return {&segment->device, segment->allocation, offset}; }
+
+  Segment* segment;
+  uint64_t offset, size, requested = 0;
+  State state = kFree;
+  Block *before = nullptr, *after = nullptr;
+  Users users{};
+};
+
+// A freed block goes straight back to its stream's pool, since later work on that stream comes after its last use.
+class NPUKIT_API CachingAllocator {
+ public:
+  explicit CachingAllocator(Device& device) : device_(device) {}
+
+  // `size` is not 0.
+  Block* Allocate(uint64_t size, Stream& stream);
+  static void Free(Block* block) noexcept;
+  // Once freed, the block is not reused until `stream` has finished what was queued on it by then.
+  void RecordStream(Block& block, Stream& stream);
+  // The allocated block that holds the address, or null.
+  Block* Find(const void* address);
+
+  void EmptyCache();
+  MemoryStats stats();
+  void ResetStats(void (Stat::*reset)());
+  uint64_t FreeBytes();
+  double fraction() const { return fraction_; }
+  void SetFraction(double fraction);
+
+ private:
+  struct Key {
+    int stream;
+    MemoryStats::Pool pool;
+    uint64_t size;
+    const std::byte* address;
+    auto operator<=>(const Key&) const = default;
+  };
+  static Key KeyOf(const Block& block);
+
+  Block* TakeFree(const Key& wanted);
+  Block* Grow(const Key& wanted, Stream& stream, bool exactly);
+  void Release(Block* block);
+  void Offer(Block* block);
+  void Withdraw(Block* block);
+  void CollectFinished(bool wait);
+  void ReleaseSegments();
+  void Count(MemoryStats::Kind kind, const Segment& segment, int64_t amount);
+  uint64_t Current(MemoryStats::Kind kind) const { return stats_.stats[kind][MemoryStats::kAll].current; }
+  uint64_t Limit() const;
+  Error OutOfMemory(uint64_t size) const;
+
+  Device& device_;
+  std::mutex mutex_;
+  std::pmr::unsynchronized_pool_resource nodes_;
+  std::pmr::map<Key, Block*> free_{&nodes_};
+  std::map<const std::byte*, Segment> segments_;
+  std::vector<Block*> awaiting_;
+  MemoryStats stats_;
+  std::atomic<double> fraction_{1};
+};
+
+}  // namespace npukit::runtime

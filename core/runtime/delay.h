@@ -1,0 +1,17 @@
+#pragma once
+
+#include <chrono>
+
+#include "core/runtime/error.h"
+
+namespace npukit::runtime {
+
+using Deadline = std::chrono::steady_clock::time_point;
+
+// Holds back later work on the stream until the deadline, with an event that a timer thread signals.
+void DelayStream(const npukit_driver& driver, uint32_t device, npukit_stream* stream, Deadline deadline);
+
+// Releases every stream at once, now and from now on, and ends the thread.
+void StopDelays();
+
+}  // namespace npukit::runtime

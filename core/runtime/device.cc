@@ -1,0 +1,75 @@
+#include "core/runtime/device.h"
+
+#include <bit>
+
+namespace npukit::runtime {
+namespace {
+
+using std::to_string;
+
+npukit_device_info Describe(const npukit_driver& driver, uint32_t ordinal) {
+  npukit_device_info info{};
+  info.struct_size = sizeof info;
+  Check(driver.describe_device(ordinal, &info), "describe a device");
+  info.name[sizeof info.name - 1] = 0;
+  if (!std::has_single_bit(info.alignment) || info.alignment > 4096) {
+    throw Error(Error::kNoDriver, "The npu driver " + std::string(driver.name) + " gives an alignment of " +
+                                      to_string(info.alignment) + ", which is not a power of two up to 4096.");
+  }
+  return info;
+}
+
+std::pair<Error::Kind, std::string> Explain(const npukit_fault& fault) {
+  const std::string value = to_string(fault.value), limit = to_string(fault.limit);
+  switch (fault.kind) {
+    case NPUKIT_FAULT_INDEX:
+      return {Error::kIndex, "index " + value + " is out of range for a dimension of size " + limit};
+    case NPUKIT_FAULT_BOUNDS: return {Error::kIndex, "element " + value + " is out of range for a buffer of " + limit};
+    case NPUKIT_FAULT_DIVISION: return {Error::kRuntime, "ZeroDivisionError: an integer was divided by zero"};
+    case NPUKIT_FAULT_ASSERTION: return {Error::kRuntime, TextOf(fault.value)};
+    default:
+      if (fault.value == NPUKIT_OUT_OF_MEMORY) return {Error::kOutOfMemory, "the driver ran out of memory"};
+      return {Error::kRuntime, "the driver failed with status " + value};
+  }
+}
+
+}  // namespace
+
+Device::Device(const npukit_driver& driver, int index, uint32_t ordinal, bool launch_blocking)
+    : driver(driver),
+      index(index),
+      ordinal(ordinal),
+      launch_blocking(launch_blocking),
+      info(Describe(driver, ordinal)) {}
+
+Stream& Device::MakeStream(int id) {
+  if (id < 0 || id >= std::ssize(streams_))
+    throw Error(Error::kValue, label() + " has no stream " + to_string(id) + ".");
+  std::lock_guard lock(mutex_);
+  if (!streams_[id]) streams_[id] = new Stream(*this, id, id > kPoolSize ? -1 : 0);
+  return *streams_[id];
+}
+
+Stream& Device::NextPooledStream(bool urgent) {
+  return stream(1 + urgent * kPoolSize + handed_out_[urgent]++ % kPoolSize);
+}
+
+void Device::Synchronize() {
+  for (const Stream* stream : streams_) {
+    if (stream) stream->Drain();
+  }
+  RaiseFault();
+}
+
+void Device::RaiseFault() {
+  npukit_fault fault{};
+  if (driver.take_fault) Check(driver.take_fault(ordinal, &fault), "report its faults");
+  if (fault.kind == NPUKIT_NO_FAULT) return;
+  const auto [kind, cause] = Explain(fault);
+  const char* advice = launch_blocking ? ""
+                                       : " The op was queued earlier, so this traceback shows where it was noticed. "
+                                         "Set NPUKIT_LAUNCH_BLOCKING=1 to see the call.";
+  throw Error(kind, TextOf(fault.launch_id) + " on " + label() + ": " + cause + "." + advice);
+}
+
+}  // namespace npukit::runtime

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "core/runtime/error.h"
+
+namespace npukit::runtime {
+
+// The table of the driver at `path`, at this runtime's size. Throws Error::kNoDriver unless it is sound.
+NPUKIT_API npukit_driver LoadDriver(const std::string& path);
+
+inline int TierOf(const npukit_driver& driver) { return driver.prepare_kernel ? 2 : driver.load_program ? 1 : 0; }
+
+}  // namespace npukit::runtime

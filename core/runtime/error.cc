@@ -1,0 +1,24 @@
+#include "core/runtime/error.h"
+
+#include <cstdio>
+
+namespace npukit::runtime {
+
+void ThrowStatus(npukit_status status, const char* action) {
+  const std::string cause = status.message ? status.message : "status " + std::to_string(status.code);
+  if (status.code == NPUKIT_DECLINED) throw Declined("the driver declined to " + std::string(action) + ": " + cause);
+  throw Error(status.code == NPUKIT_OUT_OF_MEMORY ? Error::kOutOfMemory : Error::kRuntime,
+              "The npu driver failed to " + std::string(action) + ": " + cause);
+}
+
+std::string FormatSize(uint64_t bytes) {
+  if (bytes < 1024) return std::to_string(bytes) + " bytes";
+  double size = bytes / 1024.0;
+  const char* unit = "KMGTPE";
+  for (; size >= 1024; size /= 1024) ++unit;
+  char text[32];
+  std::snprintf(text, sizeof text, "%.2f %ciB", size, *unit);
+  return text;
+}
+
+}  // namespace npukit::runtime

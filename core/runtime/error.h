@@ -1,0 +1,35 @@
+#pragma once
+
+#include <stdexcept>
+#include <string>
+
+#include "core/abi/driver.h"
+
+// What the one shared library with the runtime's state offers to the others.
+#define NPUKIT_API __attribute__((visibility("default")))
+
+namespace npukit::runtime {
+
+struct NPUKIT_API Error : std::runtime_error {
+  enum Kind { kRuntime, kValue, kIndex, kOutOfMemory, kNoDriver };
+
+  Error(Kind kind, const std::string& message) : runtime_error(message), kind(kind) {}
+  Kind kind;
+};
+
+// The device cannot do this, and nothing was queued. The text completes "... runs on the CPU, because".
+struct NPUKIT_API Declined : std::runtime_error {
+  using runtime_error::runtime_error;
+};
+
+[[noreturn]] NPUKIT_API void ThrowStatus(npukit_status status, const char* action);
+
+// `action` completes "The driver failed to".
+inline void Check(npukit_status status, const char* action) {
+  if (status.code != NPUKIT_OK) ThrowStatus(status, action);
+}
+
+// Such as "1.50 GiB".
+NPUKIT_API std::string FormatSize(uint64_t bytes);
+
+}  // namespace npukit::runtime

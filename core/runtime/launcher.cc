@@ -1,0 +1,110 @@
+#include "core/runtime/launcher.h"
+
+#include <bit>
+
+#include "core/runtime/device.h"
+#include "core/vm/program.h"
+
+namespace npukit::runtime {
+namespace {
+
+template <class T>
+std::string_view Bytes(const T* items, size_t count) {
+  return {reinterpret_cast<const char*>(items), count * sizeof(T)};
+}
+
+void Serialize(const npukit_kernel& kernel, std::string& key) {
+  key.assign(kernel.name).append(1, '\0').append(Bytes(&kernel.version, 1)).append(Bytes(&kernel.operand_count, 1));
+  for (const npukit_operand& operand : std::span(kernel.operands, kernel.operand_count)) {
+    const size_t rank = std::max(operand.rank, 0);
+    key.append(Bytes(&operand.dtype, 1)).append(Bytes(&operand.rank, 1));
+    key.append(Bytes(operand.sizes, rank)).append(Bytes(operand.strides, rank));
+  }
+  for (const npukit_attribute& attribute : std::span(kernel.attributes, kernel.attribute_count)) {
+    key.append(attribute.name).append(1, '\0').append(Bytes(&attribute.count, 1));
+    key.append(Bytes(attribute.values, attribute.count));
+  }
+}
+
+template <class Handle>
+void Accept(Prepared<Handle>& prepared, npukit_status status, Handle* handle, void (*destroy)(Handle*),
+            const char* action) {
+  try {
+    Check(status, action);
+    prepared.handle.reset(handle, destroy);
+  } catch (const Declined& declined) {
+    prepared.refusal = declined.what();
+  }
+}
+
+}  // namespace
+
+std::string Launcher::MissingDType(uint32_t dtypes) const {
+  const uint32_t missing = dtypes & ~device_.info.dtypes;
+  return missing ? device_.label() + " has no " + std::string(vm::kDTypes[std::countr_zero(missing)].name) : "";
+}
+
+bool Launcher::Launch(Stream& stream, Name& op, const npukit_program& program, npukit_launch launch) {
+  const npukit_driver& driver = device_.driver;
+  const auto loaded = programs_.Get(Bytes(program.instructions, program.instruction_count), [&] {
+    if (const std::string error = vm::Verify(program); !error.empty()) {
+      throw Error(Error::kRuntime, "The program of " + op.text + " is malformed: " + error);
+    }
+    uint32_t dtypes = 0;
+    for (const vm::Instruction& instruction : vm::Instructions(program)) {
+      // Every device computes indices and conditions, whatever it can load.
+      if (vm::IsAccess(instruction.opcode) || vm::IsFloat(instruction.dtype)) dtypes |= vm::Bit(instruction.dtype);
+    }
+    auto prepared = std::make_shared<Prepared<npukit_executable>>();
+    prepared->refusal = driver.load_program ? MissingDType(dtypes) : device_.label() + " runs no programs";
+    if (prepared->refusal.empty()) {
+      npukit_executable* handle = nullptr;
+      const npukit_status status = driver.load_program(device_.ordinal, &program, &handle, &prepared->traits);
+      Accept(*prepared, status, handle, driver.unload_program, "load a program");
+    }
+    return prepared;
+  });
+  if (!loaded->refusal.empty()) throw Declined(loaded->refusal);
+  launch.id = op.id;
+  Check(driver.launch_program(stream.handle, loaded->handle.get(), &launch), "launch a program");
+  op.launches.fetch_add(1, std::memory_order_relaxed);
+  stream.Submitted();
+  return !loaded->traits.nondeterministic;
+}
+
+std::shared_ptr<const Plan> Launcher::Prepare(const npukit_kernel& kernel) {
+  const npukit_driver& driver = device_.driver;
+  if (!driver.prepare_kernel) return nullptr;
+  thread_local std::string key;
+  Serialize(kernel, key);
+  auto plan = plans_.Get(key, [&] {
+    uint32_t dtypes = 0;
+    for (const npukit_operand& operand : std::span(kernel.operands, kernel.operand_count)) {
+      if (operand.rank >= 0) dtypes |= vm::Bit(operand.dtype);
+    }
+    auto prepared = std::make_shared<Plan>();
+    prepared->name = &Intern(kernel.name);
+    if ((prepared->refusal = MissingDType(dtypes)).empty()) {
+      npukit_plan* handle = nullptr;
+      const npukit_status status = driver.prepare_kernel(device_.ordinal, &kernel, &handle, &prepared->traits);
+      Accept(*prepared, status, handle, driver.destroy_plan, "prepare a kernel");
+    }
+    return prepared;
+  });
+  return plan->refusal.empty() ? plan : nullptr;
+}
+
+void Launcher::Launch(Stream& stream, Name& op, const Plan& plan, const npukit_buffer* buffers,
+                      std::span<const npukit_scalar> scalars) {
+  npukit_kernel_launch launch = {sizeof launch, uint32_t(scalars.size()), op.id, buffers, scalars.data(), {}};
+  std::unique_ptr<Block, decltype(&CachingAllocator::Free)> workspace(nullptr, CachingAllocator::Free);
+  if (const uint64_t size = plan.traits.workspace_size) {
+    workspace.reset(device_.allocator.Allocate(size, stream));
+    launch.workspace = {workspace->segment->allocation, workspace->offset, size, NPUKIT_READ | NPUKIT_WRITE, 0};
+  }
+  Check(device_.driver.launch_kernel(stream.handle, plan.handle.get(), &launch), "launch a kernel");
+  plan.name->launches.fetch_add(1, std::memory_order_relaxed);
+  stream.Submitted();
+}
+
+}  // namespace npukit::runtime

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <span>
+
+#include "core/runtime/bounded_cache.h"
+#include "core/runtime/counters.h"
+#include "core/runtime/stream.h"
+
+namespace npukit::runtime {
+
+// What the driver made of a program or a named kernel.
+template <class Handle>
+struct Prepared {
+  std::shared_ptr<Handle> handle;
+  std::string refusal;  // Empty unless it was declined.
+  npukit_traits traits = {sizeof(npukit_traits), 0, 0};
+};
+
+struct Plan : Prepared<npukit_plan> {
+  Name* name;
+};
+
+// Launches on one device. A program is known by its instructions and a plan by its request, so callers keep no keys.
+class NPUKIT_API Launcher {
+ public:
+  static constexpr size_t kMostPrograms = 4096, kMostPlans = 1024;
+
+  explicit Launcher(Device& device) : device_(device) {}
+
+  // Counts the launch under `op`, and sets its id. Throws Declined. Returns whether the result is deterministic.
+  bool Launch(Stream& stream, Name& op, const npukit_program& program, npukit_launch launch);
+
+  // Null if the device lacks the kernel.
+  std::shared_ptr<const Plan> Prepare(const npukit_kernel& kernel);
+  // Counts the launch under the kernel's name, and supplies the workspace.
+  void Launch(Stream& stream, Name& op, const Plan& plan, const npukit_buffer* buffers,
+              std::span<const npukit_scalar> scalars);
+
+  size_t cached_programs() { return programs_.size(); }
+  size_t cached_plans() { return plans_.size(); }
+
+ private:
+  std::string MissingDType(uint32_t dtypes) const;
+
+  Device& device_;
+  BoundedCache<Prepared<npukit_executable>> programs_{kMostPrograms};
+  BoundedCache<Plan> plans_{kMostPlans};
+};
+
+}  // namespace npukit::runtime

@@ -1,0 +1,146 @@
+#include "core/vm/builder.h"
+
+#include <algorithm>
+#include <stdexcept>
+
+namespace npukit::vm {
+namespace {
+
+Instruction Blank(Opcode op, DType dtype, Value a = {}, Value b = {}, Value c = {}, int mode = 0) {
+  return {uint8_t(op), uint8_t(dtype), NPUKIT_UNIFORM, uint8_t(mode), 0, 0, 0, {a.id, b.id, c.id}, {.i = 0}};
+}
+
+// The narrowest value type that holds the operand.
+DType LeastType(const Operand& operand) {
+  if (operand.value) return operand.value.type();
+  if (operand.literal_type == NPUKIT_FLOAT64) return NPUKIT_FLOAT32;
+  if (operand.literal_type != NPUKIT_INT64) return NPUKIT_BOOL;
+  return operand.literal.i == int32_t(operand.literal.i) ? NPUKIT_INT32 : NPUKIT_INT64;
+}
+
+// Bools are added and multiplied as integers.
+Value Combinable(npukit_combine combine, Value value) {
+  return kOpcodes[kCombines[combine].opcode].types & Bit(value.type()) ? value : cast(value, NPUKIT_INT32);
+}
+
+}  // namespace
+
+Value Builder::Append(Instruction instruction) {
+  if (instructions_.size() == NPUKIT_MAX_INSTRUCTIONS) {
+    throw std::length_error("a program has at most " + std::to_string(NPUKIT_MAX_INSTRUCTIONS) + " instructions");
+  }
+  const int op = instruction.opcode;
+  instruction.scope = std::max<uint8_t>(instruction.scope, ImpliedScope(instruction, instructions_.data()));
+  instruction.phase = ImpliedPhase(instruction, instructions_.data());
+  if (IsAccess(op)) buffers_ = std::max<uint32_t>(buffers_, instruction.slot + 1);
+  if (UsesMap(op)) maps_ = std::max<uint32_t>(maps_, instruction.map + 1);
+  if (op == NPUKIT_OP_SCALAR) scalars_ = std::max<uint32_t>(scalars_, instruction.slot + 1);
+  instructions_.push_back(instruction);
+  return {this, uint16_t(instructions_.size() - 1)};
+}
+
+Value Builder::Emit(Opcode op, DType dtype, Value a, Value b, Value c, int mode) {
+  return Append(Blank(op, dtype, a, b, c, mode));
+}
+
+Value Builder::EmitAccess(Opcode op, const Access& access, Value value, int mode) {
+  const Value offset = access.offset ? Cast(access.offset, NPUKIT_INT64) : Value{};
+  Instruction instruction = Blank(op, access.dtype, value, offset, access.predicate, mode);
+  instruction.scope = access.scope;
+  instruction.slot = access.buffer;
+  instruction.map = access.map;
+  return Append(instruction);
+}
+
+Value Builder::Constant(DType type, Scalar value) {
+  Instruction instruction = Blank(NPUKIT_OP_CONSTANT, type);
+  instruction.immediate = value;
+  return Append(instruction);
+}
+
+Value Builder::Argument(int slot, DType type) {
+  Instruction instruction = Blank(NPUKIT_OP_SCALAR, type);
+  instruction.slot = slot;
+  return Append(instruction);
+}
+
+Value Builder::Index(int map, npukit_scope scope, DType type) {
+  return EmitAccess(NPUKIT_OP_INDEX, {0, map, type, scope}, {}, 0);
+}
+
+Value Builder::Load(const Access& from) { return EmitAccess(NPUKIT_OP_LOAD, from, {}, 0); }
+
+void Builder::Store(const Access& to, Operand value) {
+  EmitAccess(NPUKIT_OP_STORE, to, Cast(value, ValueType(to.dtype)), 0);
+}
+
+void Builder::Atomic(npukit_combine combine, const Access& to, Operand value) {
+  if (to.dtype == NPUKIT_BOOL && combine == NPUKIT_SUM) combine = NPUKIT_GREATEST;
+  if (to.dtype == NPUKIT_BOOL && combine == NPUKIT_PRODUCT) combine = NPUKIT_LEAST;
+  EmitAccess(NPUKIT_OP_ATOMIC, to, Cast(value, ValueType(to.dtype)), combine);
+}
+
+Value Builder::CheckIndex(Value index, Value size, bool allow_negative, Value predicate) {
+  index = Cast(index, NPUKIT_INT64);
+  return Emit(NPUKIT_OP_CHECK_INDEX, NPUKIT_BOOL, index, Cast(size, NPUKIT_INT64), predicate, allow_negative);
+}
+
+void Builder::Assert(Value condition, int64_t code) {
+  Instruction instruction = Blank(NPUKIT_OP_ASSERT, NPUKIT_BOOL, Cast(condition, NPUKIT_BOOL));
+  instruction.immediate.i = code;
+  Append(instruction);
+}
+
+Value Builder::Cast(Operand operand, DType dtype) {
+  const Value value = operand.value;
+  if (!value) return Constant(ValueType(dtype), vm::Cast(operand.literal, operand.literal_type, dtype));
+  if (value.type() == dtype || instructions_[value.id].dtype == dtype) return value;
+  return Emit(NPUKIT_OP_CAST, dtype, value);
+}
+
+Value Builder::Bitcast(Value value) {
+  const bool wide = SizeOf(value.type()) == 8;
+  const DType integer = wide ? NPUKIT_INT64 : NPUKIT_INT32, real = wide ? NPUKIT_FLOAT64 : NPUKIT_FLOAT32;
+  return Emit(NPUKIT_OP_BITCAST, IsFloat(value.type()) ? integer : real, value);
+}
+
+Value Builder::Apply(Opcode op, Operand a, Operand b, Operand c) {
+  const OpcodeInfo& info = kOpcodes[op];
+  const bool select = op == NPUKIT_OP_SELECT;
+  DType type = std::max({select ? NPUKIT_BOOL : LeastType(a), LeastType(b), LeastType(c)});
+  if (!(info.types & Bit(type)) && !IsFloat(type)) type = info.types & kIntegers ? NPUKIT_INT32 : NPUKIT_FLOAT32;
+  const Value first = Cast(a, select ? NPUKIT_BOOL : type);
+  const Value second = info.arity > 1 ? Cast(b, type) : Value{};
+  const Value third = info.arity > 2 ? Cast(c, type) : Value{};
+  return Emit(op, IsComparison(op) ? NPUKIT_BOOL : type, first, second, third);
+}
+
+Value Builder::Reduce(npukit_combine combine, Value value) {
+  value = Combinable(combine, value);
+  return Emit(NPUKIT_OP_REDUCE, value.type(), value, {}, {}, combine);
+}
+
+Value Builder::ArgReduce(npukit_combine combine, Value value, Value index) {
+  return Emit(NPUKIT_OP_ARG_REDUCE, index.type(), value, index, {}, combine);
+}
+
+Value Builder::Welford(Value value) { return Emit(NPUKIT_OP_WELFORD, value.type(), value); }
+
+Value Builder::Scan(npukit_combine combine, Value value) {
+  value = Combinable(combine, value);
+  return Emit(NPUKIT_OP_SCAN, value.type(), value, {}, {}, combine);
+}
+
+Value Builder::Philox(Value seed, Value offset, Value index) {
+  return Emit(NPUKIT_OP_PHILOX, NPUKIT_INT32, seed, offset, index);
+}
+
+npukit_program Builder::program() const {
+  return {sizeof(npukit_program), uint32_t(instructions_.size()), instructions_.data(), buffers_, maps_, scalars_, 0};
+}
+
+Value Apply(Opcode op, Operand a, Operand b, Operand c) {
+  return (a.value ? a : b.value ? b : c).value.builder->Apply(op, a, b, c);
+}
+
+}  // namespace npukit::vm

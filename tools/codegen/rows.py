@@ -1,0 +1,105 @@
+"""The kinds of row in the op table.
+
+A row names one overload, such as `add.Tensor`. The functional, in-place and `out=` forms of a formula or of a
+structured op all come from that one row. Several formulas may serve one op: the first whose dtypes and `when` fit
+the call runs, and a call that none fits takes the CPU fallback.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal, TypeVar
+
+from tools.codegen.formula import Expr
+
+# Sets of dtypes, by their names in core/vm/dtype.h.
+BOOLS = frozenset({"kBools"})
+INTEGERS = frozenset({"kIntegers"})
+FLOATS = frozenset({"kFloats"})
+NUMBERS = INTEGERS | FLOATS
+ALL = BOOLS | NUMBERS
+
+Formula = Callable[..., Expr | tuple[Expr, ...]]
+F = TypeVar("F", bound=Formula)
+When = Mapping[str, str | float | None]
+Result = Literal["same", "promoted", "float", "bool"]
+
+
+@dataclass(frozen=True)
+class FormulaRow:
+    kind: Literal["Pointwise", "Rowwise"]
+    formula: Formula
+    dtypes: frozenset[str]
+    when: When
+    result: Result = "same"
+    exact_scalars: bool = False
+    in_output_dtype: bool = False
+
+
+@dataclass(frozen=True)
+class KernelRow:
+    function: str
+    checks_devices: bool = True
+
+
+@dataclass
+class Table:
+    formulas: dict[str, list[FormulaRow]] = field(default_factory=dict)
+    kernels: dict[str, KernelRow] = field(default_factory=dict)
+
+
+TABLE = Table()
+
+
+def _add(aten: str | None, row: FormulaRow) -> None:
+    for name in (aten or row.formula.__name__).split():
+        TABLE.formulas.setdefault(name, []).append(row)
+
+
+def pointwise(
+    dtypes: frozenset[str],
+    aten: str | None = None,
+    *,
+    when: When | None = None,
+    result: Result = "same",
+    exact_scalars: bool = False,
+) -> Callable[[F], F]:
+    """A formula for each element. Its parameters are the inputs of the op's TensorIterator, and then its `Scalar`s.
+
+    Args:
+        dtypes: The common dtypes that it serves.
+        aten: Its overloads, apart by spaces. The default is the formula's name.
+        when: Values that arguments must have.
+        result: How the result's dtype follows from the inputs', if the op is not structured.
+        exact_scalars: A Python number beside a half tensor keeps the digits of a float32.
+    """
+
+    def add(formula: F) -> F:
+        _add(aten, FormulaRow("Pointwise", formula, dtypes, when or {}, result, exact_scalars))
+        return formula
+
+    return add
+
+
+def rowwise(
+    dtypes: frozenset[str], aten: str | None = None, *, when: When | None = None, in_output_dtype: bool = False
+) -> Callable[[F], F]:
+    """A formula for each row along a structured op's `dim`. Its parameters are the op's tensors, then its `Scalar`s.
+
+    With `in_output_dtype`, the inputs are first converted to the dtype of the result, and `dtypes` applies to that.
+    """
+
+    def add(formula: F) -> F:
+        _add(aten, FormulaRow("Rowwise", formula, dtypes, when or {}, in_output_dtype=in_output_dtype))
+        return formula
+
+    return add
+
+
+def kernel(aten: str, function: str, *, checks_devices: bool = True) -> None:
+    """Overloads that a C++ function serves, which the generated `kernels.h` declares.
+
+    For a structured op, the function runs after torch's meta(), and has the signature of torch's own impl(). For any
+    other it has the op's signature. A function in `at::native` is used as it is.
+    """
+    for name in aten.split():
+        TABLE.kernels[name] = KernelRow(function, checks_devices)

@@ -1,0 +1,65 @@
+"""Test rules. Every test names the hardware that it needs, which becomes a tag: see tools/toolchain/hardware.py."""
+
+_SANITIZERS = {"asan": "address,undefined", "tsan": "thread"}
+
+def _sanitize_impl(settings, attr):
+    flag = "-fsanitize=" + attr.sanitizers
+    return {
+        "//command_line_option:copt": settings["//command_line_option:copt"] + [
+            flag,
+            "-fno-sanitize-recover=all",
+            "-O1",
+            "-g1",
+            "-Wno-error",  # Instrumented code draws false warnings, and the plain build has the true ones.
+        ],
+        # Exported, for the drivers that a test loads.
+        "//command_line_option:linkopt": [flag, "-static-libasan", "-static-libubsan", "-static-libtsan", "-rdynamic"],
+    }
+
+_sanitize = transition(
+    implementation = _sanitize_impl,
+    inputs = ["//command_line_option:copt"],
+    outputs = ["//command_line_option:copt", "//command_line_option:linkopt"],
+)
+
+def _sanitized_test_impl(ctx):
+    binary = ctx.attr.binary[0][DefaultInfo]
+    link = ctx.actions.declare_file(ctx.label.name)
+    ctx.actions.symlink(output = link, target_file = binary.files_to_run.executable, is_executable = True)
+    return [DefaultInfo(executable = link, runfiles = binary.default_runfiles)]
+
+_sanitized_test = rule(
+    _sanitized_test_impl,
+    attrs = {"binary": attr.label(cfg = _sanitize), "sanitizers": attr.string()},
+    test = True,
+)
+
+def doctest_test(name, srcs, deps, hardware = "host", sanitize = True, size = "medium", **kwargs):
+    """A C++ test, and copies of it, NAME_asan and NAME_tsan, in which all our code is instrumented.
+
+    Args:
+      name: Target name.
+      srcs: Its sources, which need no main function.
+      deps: Libraries.
+      hardware: What it needs.
+      sanitize: Whether to add the copies.
+      size: As for any test.
+      **kwargs: For cc_test.
+    """
+    tags = ["hw-" + hardware]
+    native.cc_test(name = name, size = size, srcs = srcs, deps = deps + ["//tools/testing:doctest_main"], tags = tags, **kwargs)
+    for suffix, sanitizers in _SANITIZERS.items() if sanitize else []:
+        _sanitized_test(name = name + "_" + suffix, size = size, binary = name, sanitizers = sanitizers, tags = tags)
+
+def pytest_test(name, srcs, hardware = "host", tags = [], args = [], size = "medium", **kwargs):
+    """Runs `srcs` under pytest."""
+    main = "//tools/testing:pytest_main.py"
+    native.py_test(
+        name = name,
+        size = size,
+        srcs = srcs + [main],
+        main = main,
+        args = ["$(rootpath {})".format(src) for src in srcs] + args,
+        tags = tags + ["hw-" + hardware],
+        **kwargs
+    )

@@ -1,0 +1,17 @@
+"""Which of the hardware that tests are tagged with this machine has."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+
+def missing() -> dict[str, str]:
+    """The reason, for each tag whose tests cannot run here. Every machine has `hw-host`."""
+    flags = set(Path("/proc/cpuinfo").read_text().split())
+    reasons = {}
+    if not flags >= {"avx512f", "avx512vl", "avx512dq", "avx512bw"}:
+        reasons["hw-avx512"] = "this CPU has no AVX-512"
+    if len(os.sched_getaffinity(0)) < 2:
+        reasons["hw-multi-device"] = "two devices need a core each, and this process may use only one"
+    return reasons

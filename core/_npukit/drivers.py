@@ -21,7 +21,7 @@ def find(choice: str) -> str:
     for entry in entry_points(group=GROUP, name=choice):
         try:
             target = entry.load()
-            return os.fspath(target() if callable(target) else target)
+            return str(Path(target() if callable(target) else target))
         except Exception as error:
             raise DriverError(f'The npu driver "{choice}" ({entry.value}) did not load: {error}') from error
     path = Path(choice).expanduser()

@@ -1,12 +1,31 @@
 // npukit._C. Loading it registers the device and its operators with torch.
 #include <pybind11/pybind11.h>
+#include <torch/csrc/Event.h>
 #include <torch/csrc/Exceptions.h>
 #include <torch/csrc/Generator.h>
 
 #include "core/aten/device/generator.h"
 #include "core/aten/launch/named_kernel.h"
 
+namespace {
+
+const c10::Event& EventOf(pybind11::handle event) {
+  if (!pybind11::isinstance(event, reinterpret_cast<PyObject*>(THPEventClass)))
+    throw pybind11::type_error("expected a torch.Event");
+  return reinterpret_cast<THPEvent*>(event.ptr())->event;
+}
+
+}  // namespace
+
 PYBIND11_MODULE(_C, m) {
+  // Torch's own methods refuse a subclass of Event as an argument, and hold the GIL while they wait.
+  m.def("elapsed_time",
+        [](pybind11::handle start, pybind11::handle end) { return EventOf(start).elapsedTime(EventOf(end)); });
+  m.def("synchronize_event", [](pybind11::handle handle) {
+    const c10::Event& event = EventOf(handle);
+    const pybind11::gil_scoped_release unlocked;
+    event.synchronize();
+  });
   m.def("default_generator", [](c10::DeviceIndex device) {
     return pybind11::reinterpret_steal<pybind11::object>(THPGenerator_Wrap(npukit::aten::DefaultGenerator(device)));
   });

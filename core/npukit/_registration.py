@@ -4,6 +4,7 @@ import importlib
 import sys
 
 import torch
+from torch.utils import backend_registration
 
 from _npukit.version import TORCH_VERSION
 
@@ -21,9 +22,9 @@ def register() -> None:
         )
     # Torch fails on a device that has its name before it has its C++ hooks.
     importlib.import_module("npukit._C")
-    torch.utils.rename_privateuse1_backend("npu")
+    backend_registration.rename_privateuse1_backend("npu")
     module = importlib.import_module("npukit._npu")
     torch._register_device_module("npu", module)
     for name in ("memory", "random", "streams"):
         sys.modules[f"torch.npu.{name}"] = getattr(module, name)
-    torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
+    backend_registration.generate_methods_for_privateuse1_backend(for_storage=True)

@@ -2,6 +2,8 @@
 
 #include <sys/mman.h>
 
+#include <utility>
+
 #include "core/runtime/device.h"
 
 namespace npukit::runtime {
@@ -35,29 +37,11 @@ Block* CachingAllocator::Allocate(uint64_t requested, Stream& stream) {
   if (!awaiting_.empty()) CollectFinished(false);
   const uint64_t size = RoundUp(std::min(requested, UINT64_MAX / 2), std::max(kLeastBlock, device_.info.alignment));
   const Key wanted = {stream.id, size <= kLargestSmallBlock ? Stats::kSmall : Stats::kLarge, size, nullptr};
-  Block* block = TakeFree(wanted);
-  if (!block) block = Grow(wanted, stream, false);
-  if (!block) {
-    ++stats_.retries;
-    CollectFinished(true);
-    if (!(block = TakeFree(wanted))) ReleaseSegments();
-    if (!block) block = Grow(wanted, stream, false);
-    if (!block) block = Grow(wanted, stream, true);
-  }
+  Block* block = TakeRecent(wanted);
+  if (!block) block = Carve(wanted, stream);
   if (!block) {
     ++stats_.failures;
     throw OutOfMemory(requested);
-  }
-
-  // A small remainder would be of no use to the large pool.
-  if (const uint64_t rest = block->size - size; rest > (wanted.pool == Stats::kSmall ? 0 : kLargestSmallBlock)) {
-    Block* tail =
-        std::pmr::polymorphic_allocator(&nodes_).new_object<Block>(block->segment, block->offset + size, rest);
-    tail->before = block;
-    if ((tail->after = block->after)) tail->after->before = tail;
-    block->after = tail;
-    block->size = size;
-    Offer(tail);
   }
   block->state = Block::kAllocated;
   block->requested = requested;
@@ -96,6 +80,41 @@ Block* CachingAllocator::Find(const void* pointer) {
   return block && block->state == Block::kAllocated ? block : nullptr;
 }
 
+Block* CachingAllocator::TakeRecent(const Key& wanted) {
+  for (Block*& block : recent_) {
+    if (block && block->size == wanted.size && block->segment->stream.id == wanted.stream)
+      return std::exchange(block, nullptr);
+  }
+  return nullptr;
+}
+
+Block* CachingAllocator::Carve(const Key& wanted, Stream& stream) {
+  Block* block = TakeFree(wanted);
+  if (!block) MergeRecent(), block = TakeFree(wanted);
+  if (!block) block = Grow(wanted, stream, false);
+  if (!block) {
+    ++stats_.retries;
+    CollectFinished(true);
+    MergeRecent();
+    if (!(block = TakeFree(wanted))) ReleaseSegments();
+    if (!block) block = Grow(wanted, stream, false);
+    if (!block) block = Grow(wanted, stream, true);
+  }
+  if (!block) return nullptr;
+
+  // A small remainder would be of no use to the large pool.
+  if (const uint64_t rest = block->size - wanted.size; rest > (wanted.pool == Stats::kSmall ? 0 : kLargestSmallBlock)) {
+    Block* tail =
+        std::pmr::polymorphic_allocator(&nodes_).new_object<Block>(block->segment, block->offset + wanted.size, rest);
+    tail->before = block;
+    if ((tail->after = block->after)) tail->after->before = tail;
+    block->after = tail;
+    block->size = wanted.size;
+    Offer(tail);
+  }
+  return block;
+}
+
 Block* CachingAllocator::TakeFree(const Key& wanted) {
   const auto found = free_.lower_bound(wanted);
   if (found == free_.end() || found->first.stream != wanted.stream || found->first.pool != wanted.pool) return nullptr;
@@ -123,11 +142,26 @@ Block* CachingAllocator::Grow(const Key& wanted, Stream& stream, bool exactly) {
   return segment.first = std::pmr::polymorphic_allocator(&nodes_).new_object<Block>(&segment, 0, size);
 }
 
-// Makes a block that nobody uses free, together with its free neighbours.
 void CachingAllocator::Release(Block* block) {
   Count(Stats::kActive, *block->segment, -1);
   Count(Stats::kActiveBytes, *block->segment, -block->size);
   Count(Stats::kRequestedBytes, *block->segment, -block->requested);
+  block->state = Block::kRecent;
+  if (block->segment->pool == Stats::kSmall) {
+    const auto vacant = std::ranges::find(recent_, nullptr);
+    std::swap(block, vacant != recent_.end() ? *vacant : recent_[next_recent_++ % recent_.size()]);
+  }
+  if (block) Merge(block);
+}
+
+void CachingAllocator::MergeRecent() {
+  for (Block*& block : recent_) {
+    if (block) Merge(std::exchange(block, nullptr));
+  }
+}
+
+// Makes a block free, together with its free neighbours.
+void CachingAllocator::Merge(Block* block) {
   block->state = Block::kFree;
   for (Block* neighbour : {block->after, block->before}) {
     if (!neighbour || neighbour->state != Block::kFree) continue;
@@ -176,16 +210,13 @@ void CachingAllocator::ReleaseSegments() {
 void CachingAllocator::EmptyCache() {
   std::lock_guard lock(mutex_);
   CollectFinished(true);
+  MergeRecent();
   ReleaseSegments();
-}
-
-void CachingAllocator::Count(Stats::Kind kind, const Segment& segment, int64_t amount) {
-  stats_.stats[kind][Stats::kAll].Change(amount);
-  stats_.stats[kind][segment.pool].Change(amount);
 }
 
 MemoryStats CachingAllocator::stats() {
   std::lock_guard lock(mutex_);
+  MergeRecent();
   return stats_;
 }
 

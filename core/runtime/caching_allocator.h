@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <map>
 #include <memory_resource>
 #include <mutex>
@@ -25,7 +26,7 @@ struct Segment {
 
 // Part of a segment.
 struct Block {
-  enum State { kFree, kAllocated, kAwaitingUsers };
+  enum State { kFree, kAllocated, kAwaitingUsers, kRecent };
 
   std::byte* address() const { return segment->address + offset; }
   Location location() const { return {&segment->device, segment->allocation, offset}; }
@@ -67,14 +68,21 @@ class NPUKIT_API CachingAllocator {
   };
   static Key KeyOf(const Block& block);
 
+  Block* TakeRecent(const Key& wanted);
+  Block* Carve(const Key& wanted, Stream& stream);
   Block* TakeFree(const Key& wanted);
   Block* Grow(const Key& wanted, Stream& stream, bool exactly);
   void Release(Block* block);
+  void Merge(Block* block);
+  void MergeRecent();
   void Offer(Block* block);
   void Withdraw(Block* block);
   void CollectFinished(bool wait);
   void ReleaseSegments();
-  void Count(MemoryStats::Kind kind, const Segment& segment, int64_t amount);
+  void Count(MemoryStats::Kind kind, const Segment& segment, int64_t amount) {
+    stats_.stats[kind][MemoryStats::kAll].Change(amount);
+    stats_.stats[kind][segment.pool].Change(amount);
+  }
   uint64_t Current(MemoryStats::Kind kind) const { return stats_.stats[kind][MemoryStats::kAll].current; }
   uint64_t Limit() const;
   Error OutOfMemory(uint64_t size) const;
@@ -85,6 +93,9 @@ class NPUKIT_API CachingAllocator {
   std::pmr::map<Key, Block*> free_{&nodes_};
   std::map<const std::byte*, Segment> segments_;
   std::vector<Block*> awaiting_;
+  // The last few small blocks to be freed, not merged yet: the next op often wants the same size again.
+  std::array<Block*, 4> recent_{};
+  size_t next_recent_ = 0;
   MemoryStats stats_;
   std::atomic<double> fraction_{1};
 };

@@ -31,7 +31,8 @@ void Accept(Prepared<Handle>& prepared, npukit_status status, Handle* handle, vo
             const char* action) {
   try {
     Check(status, action);
-    prepared.handle.reset(handle, destroy);
+    // A thread may still hold it when the driver has closed.
+    prepared.handle.reset(handle, [destroy](Handle* unused) { IsRunning() ? destroy(unused) : void(); });
   } catch (const Declined& declined) {
     prepared.refusal = declined.what();
   }
@@ -44,9 +45,9 @@ std::string Launcher::MissingDType(uint32_t dtypes) const {
   return missing ? device_.label() + " has no " + std::string(vm::kDTypes[std::countr_zero(missing)].name) : "";
 }
 
-bool Launcher::Launch(Stream& stream, Name& op, const npukit_program& program, npukit_launch launch) {
+Launcher::Loaded Launcher::Load(const Name& op, const npukit_program& program, std::string_view key) {
   const npukit_driver& driver = device_.driver;
-  const auto loaded = programs_.Get(Bytes(program.instructions, program.instruction_count), [&] {
+  return programs_.Get(key, [&] {
     if (const std::string error = vm::Verify(program); !error.empty()) {
       throw Error(Error::kRuntime, "The program of " + op.text + " is malformed: " + error);
     }
@@ -64,9 +65,26 @@ bool Launcher::Launch(Stream& stream, Name& op, const npukit_program& program, n
     }
     return prepared;
   });
+}
+
+bool Launcher::Launch(Stream& stream, Name& op, const npukit_program& program, npukit_launch launch) {
+  // An op mostly launches what it did last time, and that needs neither a hash nor a lock.
+  struct Last {
+    const Launcher* launcher = nullptr;
+    std::string key;
+    Loaded loaded;
+  };
+  thread_local std::vector<Last> lasts(64);
+  auto& [launcher, last_key, loaded] = lasts[op.id % 64];
+  if (const std::string_view key = Bytes(program.instructions, program.instruction_count);
+      launcher != this || key != last_key) {
+    loaded = Load(op, program, key);
+    launcher = this;
+    last_key = key;
+  }
   if (!loaded->refusal.empty()) throw Declined(loaded->refusal);
   launch.id = op.id;
-  Check(driver.launch_program(stream.handle, loaded->handle.get(), &launch), "launch a program");
+  Check(device_.driver.launch_program(stream.handle, loaded->handle.get(), &launch), "launch a program");
   op.launches.fetch_add(1, std::memory_order_relaxed);
   stream.Submitted();
   return !loaded->traits.nondeterministic;

@@ -40,6 +40,9 @@ class NPUKIT_API Launcher {
   size_t cached_plans() { return plans_.size(); }
 
  private:
+  using Loaded = std::shared_ptr<const Prepared<npukit_executable>>;
+
+  Loaded Load(const Name& op, const npukit_program& program, std::string_view key);
   std::string MissingDType(uint32_t dtypes) const;
 
   Device& device_;

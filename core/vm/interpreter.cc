@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/vm/arithmetic.h"
+#include "core/vm/lowering.h"
 
 namespace npukit::vm {
 namespace {
@@ -30,7 +31,7 @@ class Interpreter {
   void RunInstructions(bool writes) {
     for (size_t id = 0; id < values_.size(); ++id) {
       const Instruction& instruction = program_.instructions[id];
-      if (IsWrite(instruction.opcode) != writes) continue;
+      if (!live_[id] || IsWrite(instruction.opcode) != writes) continue;
       values_[id].resize(instruction.scope == NPUKIT_ELEMENT ? elements_ : 1);
       if (instruction.opcode == NPUKIT_OP_SCAN) {
         Fold(instruction, values_[id].data());
@@ -155,6 +156,7 @@ class Interpreter {
   const npukit_launch& launch_;
   std::byte* const* memory_;
   std::vector<std::vector<Scalar>> values_;
+  const std::vector<bool> live_ = FindLive(Instructions(program_));
   int64_t row_ = 0, elements_ = 0;
   npukit_fault fault_{};
 };

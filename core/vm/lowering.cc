@@ -17,6 +17,17 @@ Value Welford(Builder& b, Value x) {
 
 }  // namespace
 
+std::vector<bool> FindLive(std::span<const Instruction> code) {
+  std::vector<bool> live(code.size());
+  for (int id = int(code.size()) - 1; id >= 0; --id) {
+    live[id] = live[id] || HasEffect(code[id].opcode);
+    for (int i = 0; live[id] && i < 3; ++i) {
+      if (HasArg(code[id], i)) live[code[id].args[i]] = true;
+    }
+  }
+  return live;
+}
+
 void ExpandCompoundReductions(const npukit_program& program, Builder& out) {
   std::vector<Value> values;
   for (Instruction instruction : Instructions(program)) {

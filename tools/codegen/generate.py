@@ -126,8 +126,8 @@ def call_meta(unit: Unit, group: NativeFunctionsGroup) -> list[str]:
     ]
 
 
-def condition(f: NativeFunction, row: FormulaRow) -> str:
-    tests = [f"vm::Bit(k.dtype) & ({' | '.join(f'vm::{name}' for name in sorted(row.dtypes))})"]
+def condition(f: NativeFunction, row: FormulaRow, last: str) -> str:
+    tests = []
     types = {argument.name: argument.type for argument in f.func.arguments.flat_all}
     for name, value in row.when.items():
         if value is None:
@@ -139,7 +139,7 @@ def condition(f: NativeFunction, row: FormulaRow) -> str:
                 f"{name}.has_value() && Scalar(*{name})" if isinstance(types[name], OptionalType) else f"Scalar({name})"
             )
             tests.append(f"{present}.equal({literal(value)})")
-    return " && ".join(f"({test})" for test in tests)
+    return " && ".join(f"({test})" for test in [*tests, last])
 
 
 def trace(f: NativeFunction, row: FormulaRow) -> list[str]:
@@ -165,11 +165,16 @@ def trace(f: NativeFunction, row: FormulaRow) -> list[str]:
 def formula_unit(f: NativeFunction, group: NativeFunctionsGroup | None, rows: list[FormulaRow]) -> Unit:
     unit = Unit()
     tensors = [argument.name for argument in f.func.arguments.flat_non_out if argument.type.is_tensor_like()]
+    body = []
+    for row in (row for row in rows if row.simple):
+        inputs = f"{{{', '.join(tensors)}}}"
+        body += [f"if ({condition(f, row, f'AreAlike(outputs, {inputs})')}) {{", f"  Pointwise k(outputs, {inputs});"]
+        body += [*(f"  {line}" for line in trace(f, row)), "}"]
     if group and group.structured:
-        body = call_meta(unit, group)
+        body += call_meta(unit, group)
     else:
         result = f"PlainMeta::k{rows[0].result.capitalize()}"
-        body = ["Structured<PlainMeta> op(outputs);", f"op.meta({result}, {{{', '.join(tensors)}}});"]
+        body += ["Structured<PlainMeta> op(outputs);", f"op.meta({result}, {{{', '.join(tensors)}}});"]
     if rows[0].kind == "Pointwise":
         body.append("Pointwise k(op);")
     else:
@@ -177,7 +182,8 @@ def formula_unit(f: NativeFunction, group: NativeFunctionsGroup | None, rows: li
         typed = "outputs[0]" if rows[0].in_output_dtype else tensors[0]
         body.append(f"Rowwise k({tensors[0]}, {dims}, {typed}.scalar_type());")
     for row in rows:
-        body += [f"if ({condition(f, row)}) {{", *(f"  {line}" for line in trace(f, row)), "}"]
+        dtypes = f"vm::Bit(k.dtype) & ({' | '.join(f'vm::{name}' for name in sorted(row.dtypes))})"
+        body += [f"if ({condition(f, row, dtypes)}) {{", *(f"  {line}" for line in trace(f, row)), "}"]
     variants = [v for v in group.functions() if "generated" not in v.tags] if group else [f]
     add_variants(unit, variants, [*body, "DeclineDType(k.dtype);"])
     return unit
@@ -198,7 +204,7 @@ def structured_unit(group: NativeFunctionsGroup, row: KernelRow) -> Unit:
             return f"outputs[{outputs.index(binding.name)}]"
         if binding.name in computed:
             return f"precomputed.{binding.name}"
-        return translate(signature_of(group.functional).arguments(), [binding])[0].expr
+        return str(translate(signature_of(group.functional).arguments(), [binding])[0].expr)
 
     iterator = bool(group.out.structured_inherits)
     unit.declarations.append(

@@ -26,30 +26,31 @@ def _sanitized_test_impl(ctx):
     binary = ctx.attr.binary[0][DefaultInfo]
     link = ctx.actions.declare_file(ctx.label.name)
     ctx.actions.symlink(output = link, target_file = binary.files_to_run.executable, is_executable = True)
-    return [DefaultInfo(executable = link, runfiles = binary.default_runfiles)]
+    return [DefaultInfo(executable = link, runfiles = binary.default_runfiles), RunEnvironmentInfo(ctx.attr.env)]
 
 _sanitized_test = rule(
     _sanitized_test_impl,
-    attrs = {"binary": attr.label(cfg = _sanitize), "sanitizers": attr.string()},
+    attrs = {"binary": attr.label(cfg = _sanitize), "env": attr.string_dict(), "sanitizers": attr.string()},
     test = True,
 )
 
-def doctest_test(name, srcs, deps, hardware = "host", sanitize = True, size = "medium", **kwargs):
+def doctest_test(name, deps, hardware = "host", sanitize = True, size = "medium", env = {}, tags = [], **kwargs):
     """A C++ test, and copies of it, NAME_asan and NAME_tsan, in which all our code is instrumented.
 
     Args:
       name: Target name.
-      srcs: Its sources, which need no main function.
-      deps: Libraries.
+      deps: Libraries. There is no need for a main function.
       hardware: What it needs.
       sanitize: Whether to add the copies.
       size: As for any test.
+      env: Likewise.
+      tags: Likewise.
       **kwargs: For cc_test.
     """
-    tags = ["hw-" + hardware]
-    native.cc_test(name = name, size = size, srcs = srcs, deps = deps + ["//tools/testing:doctest_main"], tags = tags, **kwargs)
+    common = {"env": env, "size": size, "tags": tags + ["hw-" + hardware]}
+    native.cc_test(name = name, deps = deps + ["//tools/testing:doctest_main"], **(common | kwargs))
     for suffix, sanitizers in _SANITIZERS.items() if sanitize else []:
-        _sanitized_test(name = name + "_" + suffix, size = size, binary = name, sanitizers = sanitizers, tags = tags)
+        _sanitized_test(name = name + "_" + suffix, binary = name, sanitizers = sanitizers, **common)
 
 def pytest_test(name, srcs, hardware = "host", tags = [], args = [], size = "medium", **kwargs):
     """Runs `srcs` under pytest."""

@@ -43,10 +43,9 @@ def check_platform() -> None:
     system, machine, (libc, version) = platform.system(), platform.machine(), platform.libc_ver()
     if (system, machine) != ("Linux", "x86_64"):
         sys.exit(f"npukit builds only for Linux on x86-64, and this is {system} on {machine}.")
+    found = f"{libc} {version}".strip() or "another C library"
     if libc != "glibc" or [int(part) for part in version.split(".")[:2]] < [2, 35]:
-        sys.exit(
-            f"npukit needs glibc 2.35 or newer, and this system has {f'{libc} {version}'.strip() or 'another C library'}."
-        )
+        sys.exit(f"npukit needs glibc 2.35 or newer, and this system has {found}.")
 
 
 def cache_root() -> Path:

@@ -24,7 +24,9 @@ cc_toolchain_config(
     builtin_sysroot = SYSROOT,
     compile_flags = [
         "-fvisibility=hidden",
-        "-fvisibility-inlines-hidden",
+        # Cheaper calls within and between libraries, of which a small op makes dozens.
+        "-fno-plt",
+        "-fno-semantic-interposition",
     ],
     compiler = "gcc",
     cpu = "k8",
@@ -32,7 +34,10 @@ cc_toolchain_config(
         "%{gcc_dir}",
         SYSROOT,
     ],
-    cxx_flags = ["-std=c++20"],
+    cxx_flags = [
+        "-std=c++20",
+        "-fvisibility-inlines-hidden",
+    ],
     dbg_compile_flags = ["-g"],
     host_system_name = "local",
     link_flags = [

@@ -42,10 +42,11 @@ def decode(device: str, name: str) -> Workload:
     model, prompt = language_model(device, name)
 
     def run(output: Any) -> Any:
+        cache = "cache" if "cache" in output else "past_key_values"  # transformers has renamed it.
         for _ in range(NEW_TOKENS):
             token = output.logits[:, -1:].argmax(-1)
             token.item()  # As generation does, to see whether it is over.
-            output = model(token, past_key_values=output.past_key_values)
+            output = model(token, **{cache: output[cache]})
         return output.logits[0, -1]
 
     return Workload(run, lambda: model(prompt))

@@ -50,7 +50,7 @@ def pretrained(options: argparse.Namespace) -> tuple[Any, Generate] | None:
         if Path(options.model).exists() or (options.model != DEFAULT_MODEL and not is_unreachable(error)):
             raise CommandError(f'Cannot load the model "{options.model}": {first_line(error)}') from error
         print(
-            f"Cannot download {options.model}. Connect to huggingface.co, or pass --model FOLDER. ({first_line(error)})",
+            f"Cannot download {options.model}: {first_line(error)}\nConnect to huggingface.co, or pass --model FOLDER.",
             file=sys.stderr,
         )
         return None
@@ -115,6 +115,6 @@ def main(options: argparse.Namespace) -> None:
             rates[device] = len(tokens[device]) / (time.perf_counter() - start)
     fallbacks = npukit.fallback_counts()
     same = "the same tokens" if tokens["npu"] == tokens["cpu"] else "other tokens"
-    print(f"\nnpu  {rates['npu']:.1f} tokens/s on {torch.npu.get_device_name()}")
+    print(f"\nnpu  {rates['npu']:.1f} tokens/s on {torch.get_device_module('npu').get_device_name()}")
     print(f"cpu  {rates['cpu']:.1f} tokens/s, and {same}")
     print(f"npu ran at {rates['npu'] / rates['cpu']:.2f}x the CPU's speed, with {sum(fallbacks.values())} fallbacks")

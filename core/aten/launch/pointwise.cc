@@ -13,18 +13,42 @@ at::DimVector Reversed(IntArrayRef shape) { return {shape.rbegin(), shape.rend()
 Pointwise::Pointwise(const at::TensorIteratorBase& iterator)
     : Kernel(iterator.tensor_base(0), Reversed(iterator.shape())),
       dtype(DTypeOf(iterator.maybe_common_dtype().value_or(iterator.dtype(0)))),
-      iterator_(iterator) {}
+      iterator_(&iterator) {
+  for (int i = 0; i < iterator.ntensors(); ++i) operands_.push_back(&iterator.tensor_base(i));
+}
+
+Pointwise::Pointwise(Outputs& outputs, TensorRefs inputs)
+    : Kernel(inputs.begin()->get(), inputs.begin()->get().numel()),
+      dtype(DTypeOf(inputs.begin()->get().scalar_type())) {
+  const Tensor& first = *inputs.begin();
+  operands_.push_back(&outputs.Set(0, first.sizes(), {}, first.options()));
+  for (const Tensor& input : inputs) operands_.push_back(&input);
+}
+
+bool AreAlike(const Outputs& outputs, TensorRefs inputs) {
+  const Tensor& first = *inputs.begin();
+  const ScalarType type = first.scalar_type();
+  const auto is_alike = [&](const Tensor& input) {
+    if (input.unsafeGetTensorImpl()->is_wrapped_number()) return !input.is_complex();
+    return input.dtype() == first.dtype() && input.device() == first.device() && input.sizes() == first.sizes() &&
+           input.is_contiguous();
+  };
+  return outputs.are_new() && IsNpu(first) &&
+         (type == at::kFloat || type == at::kBFloat16 || type == at::kHalf || type == at::kDouble) &&
+         std::ranges::all_of(inputs, is_alike);
+}
 
 Place Pointwise::At(int operand) const {
-  Place place = {iterator_.tensor_base(operand), {}};
-  const IntArrayRef bytes = iterator_.strides(operand);
+  Place place = {*operands_[operand], {}};
+  if (!iterator_) return place.map.steps[0] = 1, place;
+  const IntArrayRef bytes = iterator_->strides(operand);
   const int shift = std::countr_zero(place.tensor.itemsize());
   for (size_t d = 0; d < bytes.size(); ++d) place.map.steps[rank() - 1 - d] = bytes[d] >> shift;
   return place;
 }
 
 Value Pointwise::Input(int i, bool exact) {
-  const Place from = At(iterator_.noutputs() + i);
+  const Place from = At((iterator_ ? iterator_->noutputs() : 1) + i);
   return LoadAs(from, exact && vm::IsFloat(dtype) && IsCpuScalar(from.tensor) ? vm::ValueType(dtype) : dtype);
 }
 
@@ -33,13 +57,13 @@ void Pointwise::Finish(std::initializer_list<Operand> results) {
   for (Operand result : results) {
     // An `out` of a wider dtype still gets what the common one can hold.
     const bool predicate = result.value && result.value.type() == NPUKIT_BOOL;
-    if (!predicate && iterator_.dtype(operand) != kScalarTypes[dtype]) result = code.Cast(result, dtype);
+    if (!predicate && operands_[operand]->scalar_type() != kScalarTypes[dtype]) result = code.Cast(result, dtype);
     Store(At(operand++), result);
   }
   Launch();
 }
 
-void PlainMeta::meta(Result result, std::initializer_list<std::reference_wrapper<const Tensor>> inputs) {
+void PlainMeta::meta(Result result, TensorRefs inputs) {
   at::TensorIteratorConfig config;
   const Tensor& out = maybe_get_output();
   config.add_output(out);

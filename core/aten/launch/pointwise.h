@@ -4,13 +4,19 @@
 #include <ATen/TensorIterator.h>
 
 #include "core/aten/launch/kernel.h"
+#include "core/aten/launch/structured.h"
 
 namespace npukit::aten {
 
-// Runs over a TensorIterator, which has done the broadcasting, the type promotion and the checks.
+// Whether a new result is wanted, from contiguous floats of one shape, dtype and device, or from one and numbers.
+bool AreAlike(const Outputs& outputs, TensorRefs inputs);
+
 class Pointwise : public Kernel {
  public:
+  // The iterator has done the broadcasting, the type promotion and the checks.
   explicit Pointwise(const at::TensorIteratorBase& iterator);
+  // Makes the result of inputs that are alike.
+  Pointwise(Outputs& outputs, TensorRefs inputs);
 
   using Kernel::At;
   // The outputs come first.
@@ -26,13 +32,14 @@ class Pointwise : public Kernel {
   const DType dtype;  // The common one.
 
  private:
-  const at::TensorIteratorBase& iterator_;
+  const at::TensorIteratorBase* iterator_ = nullptr;
+  c10::SmallVector<const at::TensorBase*, 4> operands_;
 };
 
 // What a structured op's meta() does, for the pointwise ops that have none.
 struct PlainMeta : at::TensorIteratorBase {
   enum Result { kSame, kPromoted, kFloat, kBool };
-  void meta(Result result, std::initializer_list<std::reference_wrapper<const Tensor>> inputs);
+  void meta(Result result, TensorRefs inputs);
 };
 
 }  // namespace npukit::aten

@@ -4,7 +4,7 @@
 
 namespace npukit::aten {
 
-Outputs::Outputs(Kind kind, std::initializer_list<std::reference_wrapper<const Tensor>> given) : kind_(kind) {
+Outputs::Outputs(Kind kind, TensorRefs given) : kind_(kind) {
   std::ranges::transform(given, given_, [](const Tensor& tensor) { return &tensor; });
 }
 

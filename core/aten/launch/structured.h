@@ -7,17 +7,20 @@
 
 namespace npukit::aten {
 
+using TensorRefs = std::initializer_list<std::reference_wrapper<const Tensor>>;
+
 // The results of one call: new tensors, the `out` arguments, or `self`.
 class Outputs {
  public:
   enum Kind { kNew, kOut, kInPlace };
 
   Outputs() = default;
-  Outputs(Kind kind, std::initializer_list<std::reference_wrapper<const Tensor>> given);
+  Outputs(Kind kind, TensorRefs given);
 
   // Makes, resizes or checks a result. Empty strides leave the choice to `options`.
   const Tensor& Set(int64_t i, IntArrayRef sizes, IntArrayRef strides, const at::TensorOptions& options);
   const Tensor& operator[](int64_t i) const { return given_[i] ? *given_[i] : made_[i]; }
+  bool are_new() const { return kind_ == kNew; }
   Tensor Take(int64_t i) { return std::move(made_[i]); }
 
  private:

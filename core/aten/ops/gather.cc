@@ -59,7 +59,7 @@ Tensor IndexSelect(const Tensor& self, int64_t dim, const Tensor& index) {
   if (self.dim() > 0) return Select(self, dim, AtLeast1d(index));
   TORCH_CHECK_INDEX(index.numel() == 1, "index_select(): Index to scalar can have only 1 value, got ", index.numel(),
                     " value(s)");
-  return Select(self.unsqueeze(0), 0, index.view({}));
+  return Select(self.unsqueeze(0), 0, index.view(IntArrayRef()));
 }
 
 Tensor& IndexSelect(const Tensor& self, int64_t dim, const Tensor& index, Tensor& out) {

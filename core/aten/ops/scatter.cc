@@ -116,7 +116,7 @@ bool TryMaskedFill(Tensor& self, const c10::List<OptionalTensor>& indices, const
   if (!IsGiven(mask) || mask->scalar_type() != at::kBool || mask->device() != self.device() ||
       mask->sizes() != self.sizes())
     return false;
-  MaskedFill(self, *mask, values.view({}));
+  MaskedFill(self, *mask, values.view(IntArrayRef()));
   return true;
 }
 

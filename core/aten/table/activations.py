@@ -7,7 +7,7 @@ from tools.codegen.formula import Scalar, where
 from tools.codegen.rows import FLOATS, NUMBERS, pointwise
 
 
-@pointwise(NUMBERS)
+@pointwise(NUMBERS, simple=True)
 def relu(x):
     return f.maximum(x, 0)
 
@@ -32,7 +32,7 @@ def leaky_relu_backward(x, grad, negative_slope: Scalar):
     return where(x > 0, grad, grad * negative_slope)
 
 
-@pointwise(FLOATS)
+@pointwise(FLOATS, simple=True)
 def sigmoid(x):
     return 1 / (1 + f.exp(-x))
 
@@ -47,7 +47,7 @@ def tanh_backward(grad, y):
     return grad * (1 - y * y)
 
 
-@pointwise(FLOATS)
+@pointwise(FLOATS, simple=True)
 def silu(x):
     return x / (1 + f.exp(-x))
 

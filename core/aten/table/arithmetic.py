@@ -21,7 +21,7 @@ def binary(function: Callable[[Expr, Expr], Expr]) -> Callable[[Expr, Expr], Exp
 
 ELEMENTARY = "sqrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"
 for name in f"{ELEMENTARY} erf erfc lgamma floor ceil trunc".split():
-    pointwise(FLOATS, name)(unary(getattr(f, name)))
+    pointwise(FLOATS, name, simple=True)(unary(getattr(f, name)))
 for name in ("eq", "ne", "lt", "le", "gt", "ge"):
     pointwise(ALL, f"{name}.Tensor {name}.Scalar")(binary(getattr(operator, name)))
 for name, function in (("and", operator.and_), ("or", operator.or_), ("xor", operator.xor)):
@@ -29,17 +29,17 @@ for name, function in (("and", operator.and_), ("or", operator.or_), ("xor", ope
 
 pointwise(FLOATS, "round")(unary(f.rint))
 pointwise(INTEGERS, "floor ceil trunc round")(lambda x: x)
-pointwise(NUMBERS, "neg")(unary(operator.neg))
+pointwise(NUMBERS, "neg", simple=True)(unary(operator.neg))
 pointwise(NUMBERS, "abs")(unary(abs))
 pointwise(BOOLS | INTEGERS, "bitwise_not")(unary(operator.invert))
 pointwise(INTEGERS, "bitwise_left_shift.Tensor")(binary(operator.lshift))
 pointwise(INTEGERS, "bitwise_right_shift.Tensor")(binary(operator.rshift))
 pointwise(INTEGERS, "__lshift__.Tensor", result="promoted")(binary(operator.lshift))
 pointwise(INTEGERS, "__rshift__.Tensor", result="promoted")(binary(operator.rshift))
-pointwise(ALL, "add.Tensor", when={"alpha": 1}, exact_scalars=True)(binary(operator.add))
-pointwise(NUMBERS, "sub.Tensor", when={"alpha": 1}, exact_scalars=True)(binary(operator.sub))
-pointwise(ALL, "mul.Tensor", exact_scalars=True)(binary(operator.mul))
-pointwise(FLOATS, "div.Tensor", exact_scalars=True)(binary(operator.truediv))
+pointwise(ALL, "add.Tensor", when={"alpha": 1}, exact_scalars=True, simple=True)(binary(operator.add))
+pointwise(NUMBERS, "sub.Tensor", when={"alpha": 1}, exact_scalars=True, simple=True)(binary(operator.sub))
+pointwise(ALL, "mul.Tensor", exact_scalars=True, simple=True)(binary(operator.mul))
+pointwise(FLOATS, "div.Tensor", exact_scalars=True, simple=True)(binary(operator.truediv))
 pointwise(NUMBERS, "fmod.Tensor")(binary(f.fmod))
 pointwise(NUMBERS, "pow.Tensor_Tensor")(binary(operator.pow))
 pointwise(ALL, "maximum clamp_min.Tensor")(binary(f.maximum))
@@ -47,6 +47,17 @@ pointwise(ALL, "minimum clamp_max.Tensor")(binary(f.minimum))
 pointwise(FLOATS, "atan2")(binary(f.atan2))
 pointwise(FLOATS, "hypot")(binary(f.hypot))
 pointwise(FLOATS, "copysign.Tensor")(binary(f.copysign))
+
+
+@pointwise(INTEGERS, "__lshift__.Scalar")
+def shift_left(x, other: Scalar):
+    return x << other
+
+
+@pointwise(INTEGERS, "__rshift__.Scalar")
+def shift_right(x, other: Scalar):
+    return x >> other
+
 
 # Sums, products and quotients.
 
@@ -123,7 +134,7 @@ def reciprocal(x):
     return 1 / x
 
 
-@pointwise(FLOATS)
+@pointwise(FLOATS, simple=True)
 def rsqrt(x):
     return 1 / f.sqrt(x)
 
@@ -137,7 +148,7 @@ POWERS: dict[float, Callable[[Expr], Expr]] = {
     -2: lambda x: 1 / (x * x),
 }
 for power, shortcut in POWERS.items():
-    pointwise(FLOATS, "pow.Tensor_Scalar", when={"exponent": power})(shortcut)
+    pointwise(FLOATS, "pow.Tensor_Scalar", when={"exponent": power}, simple=True)(shortcut)
 
 
 @pointwise(ALL, "pow.Tensor_Scalar")

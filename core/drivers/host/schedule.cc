@@ -12,17 +12,6 @@ namespace {
 using vm::HasArg;
 using vm::Instruction;
 
-std::vector<bool> FindLive(std::span<const Instruction> code) {
-  std::vector<bool> live(code.size());
-  for (int id = int(code.size()) - 1; id >= 0; --id) {
-    live[id] = live[id] || vm::HasEffect(code[id].opcode);
-    for (int i = 0; live[id] && i < 3; ++i) {
-      if (HasArg(code[id], i)) live[code[id].args[i]] = true;
-    }
-  }
-  return live;
-}
-
 // Lays out the steps, each defining a value of its own, and then shares registers among those values.
 class Scheduler {
  public:
@@ -238,7 +227,7 @@ Executable::Executable(const npukit_program& program)
   vm::Builder lowered;
   vm::ExpandCompoundReductions(program, lowered);
   const auto code = vm::Instructions(lowered.program());
-  const std::vector<bool> live = FindLive(code);
+  const std::vector<bool> live = vm::FindLive(code);
 
   std::vector<uint16_t> total_of(code.size());
   for (size_t id = 0; id < code.size(); ++id) {

@@ -114,7 +114,8 @@ class DeviceProperties:
 
 def get_device_properties(device: Device = None) -> DeviceProperties:
     facts = runtime.describe_device(index_of(device))
-    return DeviceProperties(**facts | {"dtypes": tuple(getattr(torch, name) for name in facts["dtypes"])})
+    facts["dtypes"] = tuple(getattr(torch, name) for name in facts["dtypes"])
+    return DeviceProperties(**facts)
 
 
 def get_device_name(device: Device = None) -> str:

@@ -5,6 +5,7 @@ from typing import Any, Self
 import torch
 
 from _npukit import runtime
+from npukit import _C
 from npukit._npu.devices import Device, current_device, index_of, set_device
 
 __all__ = ["Event", "Stream", "StreamContext", "current_stream", "default_stream", "set_stream", "stream"]
@@ -50,6 +51,13 @@ class Event(torch.Event):
 
     def __init__(self, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False) -> None:
         pass
+
+    def elapsed_time(self, end_event: torch.Event) -> float:
+        """In milliseconds. Both events have timing enabled, and have happened."""
+        return _C.elapsed_time(self, end_event)
+
+    def synchronize(self) -> None:
+        _C.synchronize_event(self)
 
 
 def _with_id(like: torch.Stream, stream_id: int) -> Stream:

@@ -1,0 +1,92 @@
+"""The counted fallback. Bazel runs this with and without memory that the host can touch."""
+
+import warnings
+
+import pytest
+import torch
+
+import npukit
+from core.tests.support import output_of, to_npu
+
+
+@pytest.fixture(autouse=True)
+def _allow(monkeypatch):
+    monkeypatch.setenv("NPUKIT_FALLBACK", "allow")
+    npukit.reset_counts()
+
+
+def test_it_gives_the_result_on_the_device_and_is_counted():
+    x = torch.randn(3, 8)
+    result = torch.fft.rfft(to_npu(x))
+    assert result.device.type == "npu"
+    torch.testing.assert_close(result.cpu(), torch.fft.rfft(x))
+    assert npukit.fallback_counts() == {"aten::_fft_r2c": 1}
+
+
+def test_it_warns_once_for_an_op_by_default(monkeypatch):
+    monkeypatch.delenv("NPUKIT_FALLBACK")
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for _ in range(2):
+            torch.special.airy_ai(torch.ones(2, device="npu"))
+    assert len(caught) == 1
+    assert "aten::special_airy_ai runs on the CPU" in str(caught[0].message)
+    assert npukit.fallback_counts() == {"aten::special_airy_ai": 2}
+
+
+def test_it_can_be_forbidden(monkeypatch):
+    x = torch.ones(2, dtype=torch.complex64).to("npu")
+    monkeypatch.setenv("NPUKIT_FALLBACK", "error")
+    with pytest.raises(
+        NotImplementedError, match="aten::mul_ would run on the CPU, because the device has no complex64"
+    ):
+        x.mul_(2)
+    assert x.tolist() == [1, 1]
+    monkeypatch.setenv("NPUKIT_FALLBACK", "eror")
+    with pytest.raises(ValueError, match=r'NPUKIT_FALLBACK is "eror"\. Choose warn, error or allow\.'):
+        x.mul_(2)
+
+
+def test_writes_keep_gaps_overlaps_and_resizing():
+    def run(base):
+        base[1:, ::2].mul_(base[0, :3])
+        base.t()[1].add_(base.t()[1])
+        out = base.new_empty(0)
+        assert torch.mul(base[:, 1:3], 2j, out=out) is out
+        return base, out, base.conj() * base, base.conj()[::2].clone()
+
+    base = torch.randn(4, 6, dtype=torch.complex64)
+    torch.testing.assert_close(run(to_npu(base)), run(base), check_device=False)
+
+
+def test_it_refuses_mixed_devices():
+    with pytest.raises(RuntimeError, match="found at least two devices, npu:0 and cpu"):
+        torch.linalg.solve_triangular(torch.eye(2).to("npu"), torch.ones(2, 2), upper=True)
+
+
+def test_random_ops_follow_the_device_generator():
+    def draw():
+        return torch.randn(50, dtype=torch.complex64, device="npu").tolist()
+
+    state = torch.npu.get_rng_state()
+    first, second = draw(), draw()
+    torch.npu.set_rng_state(state)
+    assert draw() == first != second
+
+
+def test_a_dtype_that_the_device_lacks_is_stored_copied_and_printed(tmp_path):
+    (profile := tmp_path / "chip.toml").write_text('without_dtypes = ["float64"]\nhost_addressable = false')
+    code = """
+        import warnings
+        x = torch.arange(6.0, dtype=torch.float64).view(2, 3).to("npu").t().contiguous()
+        y = torch.where(torch.arange(3.0, device="npu") > 0.5, 2.5, 0.0) * 0.1
+        print(npukit.fallback_counts(), x.tolist())
+        with warnings.catch_warnings(record=True) as caught:
+            print((x + 1).tolist()[0], "npu:0 has no float64" in str(caught[0].message))
+        print(y)
+    """
+    assert output_of(code, NPUKIT_PROFILE=profile).splitlines() == [
+        "{} [[0.0, 3.0], [1.0, 4.0], [2.0, 5.0]]",
+        "[1.0, 4.0] True",
+        "tensor([0.0000, 0.2500, 0.2500], device='npu:0')",
+    ]

@@ -1,0 +1,69 @@
+"""What the tests of this package share."""
+
+import os
+import subprocess
+import sys
+import textwrap
+
+import torch
+from runfiles import Runfiles
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+import npukit
+
+PROFILE = os.environ.get("NPUKIT_PROFILE", "")
+
+
+def to_npu(tensor):
+    """A copy with the same strides, gaps and offset."""
+    storage = torch.empty(0, dtype=tensor.dtype).set_(tensor.untyped_storage()).to("npu")
+    moved = storage.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+    return moved.requires_grad_(tensor.requires_grad)
+
+
+def check(function, *inputs, **tolerances):
+    """`function` gives on npu what it does on the CPU, and so do its gradients and its changes to the inputs."""
+    moved = tree_map_only(torch.Tensor, to_npu, inputs)
+    npukit.reset_counts()
+
+    def run(arguments):
+        outputs = tree_leaves(function(*arguments))
+        tensors = [leaf for leaf in tree_leaves(arguments) if isinstance(leaf, torch.Tensor)]
+        if leaves := [tensor for tensor in tensors if tensor.requires_grad]:
+            seed = torch.randn(outputs[0].shape, generator=torch.Generator().manual_seed(0)).to(outputs[0])
+            outputs += torch.autograd.grad(outputs[0], leaves, seed)
+        return outputs + tensors
+
+    for actual, expected in zip(run(moved), run(inputs), strict=True):
+        if isinstance(expected, torch.Tensor):
+            assert actual.device.type == "npu"
+            torch.testing.assert_close(actual.cpu(), expected, equal_nan=True, **tolerances)
+        else:
+            assert actual == expected
+    assert PROFILE == "copy-only" or npukit.fallback_counts() == {}
+
+
+def run_python(*arguments, **variables):
+    """Runs Python in a process of its own, with only the given NPUKIT_ variables."""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("NPUKIT_")}
+    environment |= {"PYTHONPATH": os.pathsep.join(sys.path)} | {name: str(value) for name, value in variables.items()}
+    return subprocess.run(
+        [sys.executable, *map(str, arguments)], env=environment, capture_output=True, text=True, timeout=200
+    )
+
+
+def output_of(code, **variables):
+    """What a program prints. It has `torch` and `npukit`, and must succeed."""
+    result = run_python("-c", "import torch, npukit\n" + textwrap.dedent(code), **variables)
+    assert result.returncode == 0, result.stderr
+    return result.stdout.strip()
+
+
+def altered_driver(alteration):
+    """The variables for the host driver with a change: see altered_driver.c."""
+    find = Runfiles.Create().Rlocation
+    return {
+        "NPUKIT_DRIVER": find("npukit/core/runtime/libaltered_driver.so"),
+        "HOST_DRIVER": find("npukit/core/_npukit/lib/libnpukit_host.so"),
+        "ALTERATION": alteration,
+    }

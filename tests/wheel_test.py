@@ -1,0 +1,70 @@
+"""The wheels, installed into a fresh virtual environment that borrows only torch and its like."""
+
+import os
+import re
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+from runfiles import Runfiles
+
+WHEELS = [Runfiles.Create().Rlocation(path) for path in os.environ["WHEELS"].split()]
+ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "NPUKIT_"))}
+TORCH_STATE = """
+import sys, torch
+print(torch._C._get_privateuse1_backend_name(), hasattr(torch, "npu"), hasattr(torch.Tensor, "npu"),
+      torch.accelerator.current_accelerator(), [name for name in sorted(sys.modules) if "npukit" in name])
+"""
+
+
+@pytest.fixture(scope="module", params=WHEELS, ids=lambda path: Path(path).name.split("-")[0])
+def run(request, tmp_path_factory):
+    root = tmp_path_factory.mktemp("venv")
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", root], check=True)
+    install = ["-m", "pip", "--python", root / "bin/python", "install", "--no-deps", "--no-index", request.param]
+    subprocess.run([sys.executable, *install], env=ENVIRONMENT, check=True)
+    (packages,) = root.glob("lib/*/site-packages")
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    (packages / "torch").symlink_to(Path(sysconfig.get_path("purelib"), "torch"))
+
+    def run(program, *arguments, **variables):
+        environment = ENVIRONMENT | {"PATH": f"{root}/bin:/usr/bin:/bin"} | variables
+        result = subprocess.run(
+            [root / "bin" / program, *arguments], env=environment, cwd=root, capture_output=True, text=True
+        )
+        assert result.returncode == 0, result.stderr
+        return result
+
+    return run
+
+
+def test_installing_leaves_torch_as_it_was(run):
+    result = run("python", "-c", TORCH_STATE)
+    assert (result.stdout, result.stderr) == ("privateuseone False False None ['_npukit', '_npukit.autoload']\n", "")
+
+
+def test_run_registers_the_device_in_an_unchanged_program(run):
+    code = "import torch; x = torch.ones(99, 200, device='npu:1'); print((x @ x.t()).mean())"
+    assert run("npukit", "run", "--devices", "2", "python", "-c", code).stdout == "tensor(200., device='npu:1')\n"
+
+
+def test_import_torch_never_fails(run):
+    assert run("python", "-c", "import torch; print(torch.ones(1))", NPUKIT_DRIVER="absent").stdout == "tensor([1.])\n"
+    broken = "import sys; sys.modules['npukit'] = None; import torch"
+    assert "npukit did not load" in run("python", "-c", broken, NPUKIT_DRIVER="host").stderr
+
+
+def test_the_header_ships(run):
+    code = "import importlib.resources as r; print((r.files('npukit') / 'include/driver.h').read_text())"
+    assert "npukit_get_driver(void)" in run("python", "-c", code, NPUKIT_DRIVER="host").stdout
+
+
+def test_demo_answers_with_a_real_model(run):
+    output = run(
+        "python", "-m", "npukit", "demo", "--prompt", "What is the capital of France?", "--tokens", "12"
+    ).stdout
+    assert re.search(
+        r"Paris.*npu +[\d.]+ tokens/s.*cpu +[\d.]+ tokens/s, and the same tokens.* 0 fallbacks", output, re.S
+    )

@@ -27,8 +27,7 @@ class Layer(nn.Module):
         attended = F.scaled_dot_product_attention(query, past[0], past[1], is_causal=is_prompt)
         x = x + self.merge(attended.transpose(1, 2).flatten(2))
         gate, value = self.grow(F.rms_norm(x, (WIDTH,))).chunk(2, -1)
-        x = x + self.shrink(F.silu(gate) * value)
-        return x
+        return torch.add(x, self.shrink(F.silu(gate) * value))
 
 
 class SmallModel(nn.Module):

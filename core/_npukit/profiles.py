@@ -18,6 +18,8 @@ KERNELS = (
     "convolution_backward_weight",
     "attention",
     "attention_backward",
+    "layer_norm",
+    "layer_norm.compatible",
     "sort",
     "*",
     "programs",

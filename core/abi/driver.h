@@ -350,6 +350,13 @@ typedef struct npukit_traits {
  *   grad_query, grad_key, grad_value, grad_out, out, logsumexp, query, key, value, [mask].
  *   The same attributes and scalars.
  *
+ * "layer_norm" and "layer_norm.compatible", version 1
+ *   out[R,N], mean[R], inverse_deviation[R], input[R,N], [weight[N]], [bias[N]]; beside halves, any may be float32.
+ *   inverse_deviation = 1 / sqrt(variance + epsilon); out = (input - mean) * inverse_deviation * weight + bias.
+ *   The first is the driver's fastest. The second finds the statistics as PyTorch does, by Welford's updates. A
+ *   driver that has only one gets every call.
+ *   epsilon=1e-5.
+ *
  * "sort", version 1
  *   values[R,K], indices[R,K], input[R,N], with K <= N. `indices` is INT64.
  *   The first K of each row in ascending order, where NaN is greatest. Equal elements keep their order.
@@ -459,7 +466,7 @@ typedef struct npukit_driver {
   /* When a recorded event happened, in nanoseconds on a steady clock of its device. It has happened. */
   npukit_status (*event_time)(npukit_event* event, uint64_t* out_nanoseconds);
 
-  /* ---- Optional. A table of further functions, such as collectives, or NULL if the name is unknown. */
+  /* ---- Optional. A table of further functions, such as npukit_sharing, or NULL if the name is unknown. */
   const void* (*get_extension)(const char* name);
 
   /* ---- Needed by tiers 1 and 2. Gives and forgets the first fault since the last call, or NPUKIT_NO_FAULT. It sees
@@ -486,6 +493,19 @@ typedef struct npukit_driver {
   /* Queues one launch. Several streams may run one plan at the same time. */
   npukit_status (*launch_kernel)(npukit_stream* stream, npukit_plan* plan, const npukit_kernel_launch* launch);
 } npukit_driver;
+
+/* get_extension("sharing"): memory that processes on one machine share. It lives while any of them has it allocated,
+ * or holds a descriptor of it. `deallocate` frees these allocations too. The caller closes descriptors. */
+typedef struct npukit_sharing {
+  uint32_t struct_size;
+  uint32_t reserved;
+  /* As `allocate`, and gives a file descriptor that stands for the memory, to be sent to another process. */
+  npukit_status (*allocate_shared)(uint32_t device, uint64_t size, int32_t* out_descriptor,
+                                   npukit_allocation** out_allocation, void** out_address);
+  /* The memory that such a descriptor stands for. `size` is what it was allocated with. */
+  npukit_status (*open_shared)(uint32_t device, uint64_t size, int32_t descriptor, npukit_allocation** out_allocation,
+                               void** out_address);
+} npukit_sharing;
 
 /* The one symbol that a driver exports. The table lives as long as the library. */
 __attribute__((visibility("default"))) const npukit_driver* npukit_get_driver(void);

@@ -28,6 +28,7 @@ AT(npukit_launch, rank, 6); AT(npukit_launch, id, 8); AT(npukit_launch, sizes, 1
 AT(npukit_traits, workspace_size, 8);
 AT(npukit_kernel, name, 8); AT(npukit_kernel, operands, 24); AT(npukit_kernel, attributes, 32);
 AT(npukit_kernel_launch, buffers, 16); AT(npukit_kernel_launch, workspace, 32);
+AT(npukit_sharing, allocate_shared, 8); AT(npukit_sharing, open_shared, 16);
 
 SIZED(npukit_status, 16); SIZED(npukit_scalar, 8); SIZED(npukit_buffer, 32); SIZED(npukit_fault, 32);
 SIZED(npukit_operand, 24); SIZED(npukit_attribute, 24); SIZED(npukit_instruction, 24);

@@ -1,6 +1,8 @@
 #include "core/runtime/caching_allocator.h"
 
+#include <fcntl.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <utility>
 
@@ -43,6 +45,39 @@ Block* CachingAllocator::Allocate(uint64_t requested, Stream& stream) {
     ++stats_.failures;
     throw OutOfMemory(requested);
   }
+  return HandOut(block, requested);
+}
+
+Block* CachingAllocator::AllocateShared(uint64_t size, Stream& stream, int given) {
+  const npukit_driver& driver = device_.driver;
+  const auto* sharing =
+      static_cast<const npukit_sharing*>(driver.get_extension ? driver.get_extension("sharing") : nullptr);
+  if (!sharing) {
+    throw Error(Error::kRuntime, "The npu driver " + std::string(driver.name) +
+                                     " cannot share memory between processes. Send tensor.cpu() instead.");
+  }
+  std::lock_guard lock(mutex_);
+  if (size + Current(Stats::kReservedBytes) > Limit()) CollectFinished(true), MergeRecent(), ReleaseSegments();
+  if (size + Current(Stats::kReservedBytes) > Limit()) throw OutOfMemory(size);
+  npukit_allocation* allocation;
+  void* address = nullptr;
+  int32_t descriptor = -1;
+  Check(given < 0 ? sharing->allocate_shared(device_.ordinal, size, &descriptor, &allocation, &address)
+                  : sharing->open_shared(device_.ordinal, size, given, &allocation, &address),
+        "share memory");
+  if (given >= 0 && (descriptor = fcntl(given, F_DUPFD_CLOEXEC, 0)) < 0) {
+    driver.deallocate(allocation);
+    throw Error(Error::kRuntime,
+                "Too many open files: each shared npu storage holds one. Raise the limit with ulimit -n.");
+  }
+  Block* block = AddSegment(allocation, address, size, Stats::kLarge, stream);
+  if (!block) close(descriptor), throw OutOfMemory(size);
+  block->segment->descriptor = descriptor;
+  block->users.Add(stream);  // So that it is given back only once its own stream is done with it.
+  return HandOut(block, size);
+}
+
+Block* CachingAllocator::HandOut(Block* block, uint64_t requested) {
   block->state = Block::kAllocated;
   block->requested = requested;
   const Segment& segment = *block->segment;
@@ -131,12 +166,17 @@ Block* CachingAllocator::Grow(const Key& wanted, Stream& stream, bool exactly) {
   const npukit_status status = device_.driver.allocate(device_.ordinal, size, &allocation, &address);
   if (status.code == NPUKIT_OUT_OF_MEMORY) return nullptr;
   Check(status, "allocate memory");
+  return AddSegment(allocation, address, size, wanted.pool, stream);
+}
+
+Block* CachingAllocator::AddSegment(npukit_allocation* allocation, void* address, uint64_t size, Stats::Pool pool,
+                                    Stream& stream) {
   if (!device_.info.host_addressable) {
     address = mmap(nullptr, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (address == MAP_FAILED) return device_.driver.deallocate(allocation), nullptr;
   }
   auto* start = static_cast<std::byte*>(address);
-  Segment& segment = segments_.try_emplace(start, device_, stream, allocation, start, size, wanted.pool).first->second;
+  Segment& segment = segments_.try_emplace(start, device_, stream, allocation, start, size, pool).first->second;
   Count(Stats::kSegment, segment, 1);
   Count(Stats::kReservedBytes, segment, size);
   return segment.first = std::pmr::polymorphic_allocator(&nodes_).new_object<Block>(&segment, 0, size);
@@ -146,6 +186,11 @@ void CachingAllocator::Release(Block* block) {
   Count(Stats::kActive, *block->segment, -1);
   Count(Stats::kActiveBytes, *block->segment, -block->size);
   Count(Stats::kRequestedBytes, *block->segment, -block->requested);
+  if (const Segment& segment = *block->segment; segment.descriptor >= 0) {
+    close(segment.descriptor);
+    RemoveSegment(segment);
+    return void(segments_.erase(segment.address));
+  }
   block->state = Block::kRecent;
   if (block->segment->pool == Stats::kSmall) {
     const auto vacant = std::ranges::find(recent_, nullptr);
@@ -192,17 +237,21 @@ void CachingAllocator::CollectFinished(bool wait) {
   std::erase_if(awaiting_, [&](Block* block) { return block->users.Finished(wait) && (Release(block), true); });
 }
 
+void CachingAllocator::RemoveSegment(const Segment& segment) {
+  std::pmr::polymorphic_allocator(&nodes_).delete_object(segment.first);
+  device_.driver.deallocate(segment.allocation);
+  if (!device_.info.host_addressable) munmap(segment.address, segment.size);
+  Count(Stats::kSegment, segment, -1);
+  Count(Stats::kReservedBytes, segment, -segment.size);
+}
+
 void CachingAllocator::ReleaseSegments() {
   std::erase_if(segments_, [&](const auto& entry) {
     const Segment& segment = entry.second;
     if (segment.first->state != Block::kFree || segment.first->after) return false;
     segment.stream.Drain();
     Withdraw(segment.first);
-    std::pmr::polymorphic_allocator(&nodes_).delete_object(segment.first);
-    device_.driver.deallocate(segment.allocation);
-    if (!device_.info.host_addressable) munmap(segment.address, segment.size);
-    Count(Stats::kSegment, segment, -1);
-    Count(Stats::kReservedBytes, segment, -segment.size);
+    RemoveSegment(segment);
     return true;
   });
 }

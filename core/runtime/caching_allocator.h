@@ -22,6 +22,7 @@ struct Segment {
   uint64_t size;
   MemoryStats::Pool pool;
   Block* first = nullptr;
+  int descriptor = -1;  // If it is shared with other processes. Such a segment is one block, and is never reused.
 };
 
 // Part of a segment.
@@ -45,6 +46,8 @@ class NPUKIT_API CachingAllocator {
 
   // `size` is not 0.
   Block* Allocate(uint64_t size, Stream& stream);
+  // Memory that other processes can open: new, or else what a descriptor from one of them stands for.
+  Block* AllocateShared(uint64_t size, Stream& stream, int descriptor = -1);
   static void Free(Block* block) noexcept;
   // Once freed, the block is not reused until `stream` has finished what was queued on it by then.
   void RecordStream(Block& block, Stream& stream);
@@ -72,6 +75,10 @@ class NPUKIT_API CachingAllocator {
   Block* Carve(const Key& wanted, Stream& stream);
   Block* TakeFree(const Key& wanted);
   Block* Grow(const Key& wanted, Stream& stream, bool exactly);
+  Block* AddSegment(npukit_allocation* allocation, void* address, uint64_t size, MemoryStats::Pool pool,
+                    Stream& stream);
+  void RemoveSegment(const Segment& segment);
+  Block* HandOut(Block* block, uint64_t requested);
   void Release(Block* block);
   void Merge(Block* block);
   void MergeRecent();

@@ -2,9 +2,12 @@
 
 #include <cstdio>
 
+#include "core/runtime/exit.h"
+
 namespace npukit::runtime {
 
 void ThrowStatus(npukit_status status, const char* action) {
+  ParkIfExiting();
   const std::string cause = status.message ? status.message : "status " + std::to_string(status.code);
   if (status.code == NPUKIT_DECLINED) throw Declined("the driver declined to " + std::string(action) + ": " + cause);
   throw Error(status.code == NPUKIT_OUT_OF_MEMORY ? Error::kOutOfMemory : Error::kRuntime,

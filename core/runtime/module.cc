@@ -90,6 +90,7 @@ nb::dict DescribeDriver() {
   result["path"] = CurrentSettings().driver;
   result["abi_version"] = Driver().abi_version;
   result["tier"] = TierOf(Driver());
+  result["programs"] = bool(Driver().load_program);
   result["threads"] = CurrentSettings().threads;
   result["profile"] = CurrentSettings().profile.name;
   return result;

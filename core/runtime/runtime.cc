@@ -1,12 +1,14 @@
 #include "core/runtime/runtime.h"
 
 #include <pthread.h>
+#include <unistd.h>
 
 #include <numeric>
 
 #include "core/runtime/delay.h"
 #include "core/runtime/device.h"
 #include "core/runtime/driver_library.h"
+#include "core/runtime/exit.h"
 #include "core/runtime/pinned_allocator.h"
 #include "core/runtime/profile_layer.h"
 
@@ -127,6 +129,10 @@ void Shutdown() {
   stage = Stage::kShutDown;
   StopDelays();
   state.driver.close();
+}
+
+void ParkIfExiting() {
+  while (stage == Stage::kShutDown) pause();
 }
 
 int& CurrentDeviceIndex() {

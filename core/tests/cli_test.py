@@ -2,8 +2,10 @@
 
 import json
 import re
+from pathlib import Path
 
 import pytest
+from runfiles import Runfiles
 
 from core.tests.support import run_python
 
@@ -65,3 +67,14 @@ def test_bench_reports_ratios(tmp_path):
     case = json.loads((tmp_path / "report.json").read_text())["cases"]["add"]
     ratios = sorted(cpu / npu for cpu, npu in zip(case["seconds"]["cpu"], case["seconds"]["npu"], strict=True))
     assert case["speedup"] == ratios[1]
+
+
+def test_ops_shows_the_route_on_the_current_driver():
+    routes = {"": "named kernel", "programs-only": "program", "copy-only": "fallback"}
+    for profile, route in routes.items():
+        assert re.match(f"baddbmm +{route}\n", npukit("ops", "baddbmm", NPUKIT_PROFILE=profile).stdout)
+
+
+def test_the_page_of_operators_is_current():
+    page = Path(Runfiles.Create().Rlocation("npukit/docs/operators.md")).read_text()
+    assert npukit("ops", "--markdown").stdout == page, "Run: npukit ops --markdown > docs/operators.md"

@@ -9,6 +9,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+import npukit  # noqa: F401
 from _npukit import runtime
 
 MIB = 1 << 20

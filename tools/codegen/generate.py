@@ -215,7 +215,18 @@ def structured_unit(group: NativeFunctionsGroup, row: KernelRow) -> Unit:
     return unit
 
 
-def kernel_unit(f: NativeFunction, row: KernelRow) -> Unit:
+def add_out_form(unit: Unit, out: NativeFunction, row: KernelRow) -> None:
+    """Computes as the functional form does, and copies."""
+    given = out_names(out)
+    parts = ["results"] if len(given) == 1 else [f"std::get<{i}>(results)" for i in range(len(given))]
+    arguments = [binding for binding in signature_of(out).arguments() if binding.name not in given]
+    body = [f"const auto results = {row.function}({names(arguments)});"]
+    body += [f"Deliver({part}, {name});" for part, name in zip(parts, given, strict=True)]
+    with native_function_manager(out):
+        add_entry(unit, out, [*body, f"return {{{', '.join(given)}}};"], row.checks_devices)
+
+
+def kernel_unit(f: NativeFunction, group: NativeFunctionsGroup | None, row: KernelRow) -> Unit:
     unit = Unit()
     signature = signature_of(f)
     returns = signature.returns_type().cpp_type()
@@ -226,6 +237,9 @@ def kernel_unit(f: NativeFunction, row: KernelRow) -> Unit:
     else:
         unit.declarations.append(f"{returns} {row.function}({parameters(signature.arguments())});")
         add_entry(unit, f, [f"return {row.function}({names(signature.arguments())});"], row.checks_devices)
+        is_new = group and group.functional is f and str(group.out.func.name) not in TABLE.kernels
+        if group and is_new and not group.out.has_composite_kernel:
+            add_out_form(unit, group.out, row)
     return unit
 
 
@@ -250,7 +264,9 @@ def units() -> Iterator[Unit]:
     for name, row in TABLE.kernels.items():
         group = groups.get(name)
         with native_function_manager(group if group and group.structured else functions[name]):
-            yield structured_unit(group, row) if group and group.structured else kernel_unit(functions[name], row)
+            yield (
+                structured_unit(group, row) if group and group.structured else kernel_unit(functions[name], group, row)
+            )
 
 
 def write_header(path: Path, everything: list[Unit]) -> None:
@@ -267,7 +283,7 @@ def write_header(path: Path, everything: list[Unit]) -> None:
 
 
 def write_source(path: Path, share: list[Unit]) -> None:
-    lines = [NOTICE, '#include "core/aten/launch/entries.h"', '#include "core/aten/kernels.h"']
+    lines = [NOTICE, '#include "core/aten/launch/entries.h"', '#include "core/aten/ops/common.h"']
     lines += [f"#include <{name}>" for name in sorted({name for unit in share for name in unit.includes})]
     lines += ["namespace npukit::aten {", "namespace {", *(text for unit in share for text in unit.definitions), "}"]
     lines += ["TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {"]

@@ -103,7 +103,8 @@ def kernel(aten: str, function: str, *, checks_devices: bool = True) -> None:
     """Overloads that a C++ function serves, which the generated `kernels.h` declares.
 
     For a structured op, the function runs after torch's meta(), and has the signature of torch's own impl(). For any
-    other it has the op's signature. A function in `at::native` is used as it is.
+    other it has the op's signature, and an `out=` form without a row of its own copies the functional form's result.
+    A function in `at::native` is used as it is.
     """
     for name in aten.split():
         TABLE.kernels[name] = KernelRow(function, checks_devices)

@@ -58,6 +58,8 @@ def pytest_test(name, srcs, hardware = "host", tags = [], args = [], size = "med
     native.py_test(
         name = name,
         size = size,
+        # Not the "long" that large implies: a filter on the tag of that name would match it.
+        timeout = "eternal" if size == "large" else None,
         srcs = srcs + [main],
         main = main,
         args = ["$(rootpath {})".format(src) for src in srcs] + args,

@@ -15,11 +15,14 @@ void FreeBlock(void* block) {
   if (block) runtime::CachingAllocator::Free(static_cast<runtime::Block*>(block));
 }
 
+c10::DataPtr Own(runtime::Block* block, const runtime::Device& device) {
+  return {block ? block->address() : nullptr, block, FreeBlock, c10::Device(kNpu, device.index)};
+}
+
 c10::DataPtr Allocate(c10::DeviceIndex index, size_t size) {
   return Translated([&] {
     runtime::Device& device = DeviceOf(index);
-    runtime::Block* block = size ? device.allocator.Allocate(size, device.current_stream()) : nullptr;
-    return c10::DataPtr(block ? block->address() : nullptr, block, FreeBlock, c10::Device(kNpu, device.index));
+    return Own(size ? device.allocator.Allocate(size, device.current_stream()) : nullptr, device);
   });
 }
 
@@ -177,6 +180,30 @@ void ResizeStorage(const c10::Storage& storage, size_t bytes) {
   }
   storage.set_data_ptr_noswap(std::move(resized.mutable_data_ptr()));
   storage.set_nbytes(bytes);
+}
+
+int ShareStorage(const c10::Storage& storage) {
+  return Translated([&] {
+    runtime::Device& device = DeviceOf(storage.device().index());
+    device.Synchronize();
+    const runtime::Block& block = BlockOf(storage.data_ptr());
+    if (block.segment->descriptor >= 0 && block.address() == storage.data()) return block.segment->descriptor;
+    runtime::Stream& stream = device.current_stream();
+    c10::DataPtr shared = Own(device.allocator.AllocateShared(storage.nbytes(), stream), device);
+    stream.CopyOnDevice(LocationOf(shared), LocationOf(storage.data_ptr()), storage.nbytes());
+    stream.Synchronize();
+    storage.set_data_ptr_noswap(std::move(shared));
+    return BlockOf(storage.data_ptr()).segment->descriptor;
+  });
+}
+
+c10::Storage OpenStorage(int descriptor, size_t bytes, c10::DeviceIndex index) {
+  return Translated([&] {
+    runtime::Device& device = DeviceOf(index);
+    return c10::Storage({}, bytes,
+                        Own(device.allocator.AllocateShared(bytes, device.current_stream(), descriptor), device),
+                        nullptr, false);
+  });
 }
 
 }  // namespace npukit::aten

@@ -50,6 +50,11 @@ Tensor NewTensor(IntArrayRef sizes, const at::TensorOptions& options);
 Tensor NewTensor(IntArrayRef sizes, IntArrayRef strides, const at::TensorOptions& options);
 void ResizeStorage(const c10::Storage& storage, size_t bytes);
 
+// Moves a storage to memory that other processes can open, once its device has finished with it. The storage keeps
+// the descriptor that this gives.
+int ShareStorage(const c10::Storage& storage);
+c10::Storage OpenStorage(int descriptor, size_t bytes, c10::DeviceIndex device);
+
 c10::Allocator* PinnedAllocator();
 
 // With torch's usual words.

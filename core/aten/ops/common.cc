@@ -1,6 +1,7 @@
 #include "core/aten/ops/common.h"
 
 #include <ATen/ExpandUtils.h>
+#include <ATen/MemoryOverlap.h>
 #include <ATen/native/Resize.h>
 
 namespace npukit::aten {
@@ -31,9 +32,10 @@ Tensor NewLike(const Tensor& tensor, std::optional<ScalarType> type) {
 }
 
 Tensor& Deliver(const Tensor& result, Tensor& out) {
-  TORCH_CHECK(out.dtype() == result.dtype(), "Expected out tensor to have dtype ", result.dtype(), ", but got ",
-              out.dtype(), " instead");
+  // Ops differ in what they allow here, and the CPU knows the rule of each.
+  if (out.dtype() != result.dtype()) throw Declined("its `out` has another dtype than its result");
   if (out.device() != result.device()) ThrowMixedDevices(result.device(), out.device());
+  at::assert_no_internal_overlap(out);
   at::native::resize_output(out, result.sizes());
   return Copy(out, result, false);
 }
@@ -47,6 +49,14 @@ void CheckBroadcastsTo(const Tensor& source, const Tensor& target) {
 
 ScalarType WidestFloat(const Tensor& tensor) {
   return DeviceOf(tensor.get_device()).info.dtypes & vm::Bit(NPUKIT_FLOAT64) ? at::kDouble : at::kFloat;
+}
+
+void CheckPlanes(const Tensor& tensor, int spatial) {
+  const bool fits = tensor.dim() == spatial + 1 || tensor.dim() == spatial + 2;
+  TORCH_CHECK(fits && c10::multiply_integers(tensor.sizes().slice(tensor.dim() - spatial - 1)) > 0,
+              OpScope::current().text, ": Expected ", spatial + 1, "D or ", spatial + 2,
+              "D (batch mode) tensor with possibly 0 batch size and other non-zero dimensions for input, but got: ",
+              tensor.sizes());
 }
 
 }  // namespace npukit::aten

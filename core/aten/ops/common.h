@@ -17,6 +17,8 @@ Tensor NewLike(const Tensor& tensor, std::optional<ScalarType> type = {});
 // Gives a computed result to the `out=` form of an op that is not structured.
 Tensor& Deliver(const Tensor& result, Tensor& out);
 
+// Throws unless the tensor is planes, or a batch of them, in which only the batch may be empty.
+void CheckPlanes(const Tensor& tensor, int spatial);
 void CheckBroadcastsTo(const Tensor& source, const Tensor& target);
 
 // float for the halves, and otherwise the type itself.

@@ -68,4 +68,29 @@ void NllLossBackward(const Tensor& grad, const Tensor& self, const Tensor& targe
   NegativeLogLikelihoodBackward(grad, self, target, OrUndefined(weight), reduction, ignored, total_weight, grad_input);
 }
 
+std::tuple<Tensor, Tensor> NllLoss2d(const Tensor& self, const Tensor& target, const OptionalTensor& weight,
+                                     int64_t reduction, int64_t ignored) {
+  TORCH_CHECK(self.dim() == 4 && target.dim() == 3,
+              "only batches of spatial inputs (4D) and targets (3D) are supported, but got sizes ", self.sizes(),
+              " and ", target.sizes());
+  TORCH_CHECK(target.size(0) == self.size(0) && target.sizes().slice(1) == self.sizes().slice(2),
+              "size mismatch (got input: ", self.sizes(), " , target: ", target.sizes());
+  TORCH_CHECK(target.scalar_type() == at::kLong || target.scalar_type() == at::kByte,
+              "expected scalar type Long but found ", target.scalar_type());
+  TORCH_CHECK(!IsGiven(weight) || weight->sizes() == IntArrayRef(self.sizes()[1]),
+              "weight tensor should be defined either for all or no classes");
+  const Tensor out = NewTensor(reduction == at::Reduction::None ? target.sizes() : IntArrayRef(), self.options());
+  const Tensor total_weight = NewTensor({}, self.options());
+  NegativeLogLikelihood(self, target, weight.value_or(Tensor()), reduction, ignored, out, total_weight);
+  return {out, total_weight};
+}
+
+Tensor NllLoss2dBackward(const Tensor& grad, const Tensor& self, const Tensor& target, const OptionalTensor& weight,
+                         int64_t reduction, int64_t ignored, const Tensor& total_weight) {
+  const Tensor grad_input = NewTensor(self.sizes(), self.options());
+  NegativeLogLikelihoodBackward(grad, self, target, weight.value_or(Tensor()), reduction, ignored, total_weight,
+                                grad_input);
+  return grad_input;
+}
+
 }  // namespace npukit::aten

@@ -1,6 +1,7 @@
-// Normalisation layers. Each is one program: a row's statistics, and then its elements.
+// Normalisation layers. Most are one program: a row's statistics, and then its elements.
 #include <ATen/native/layer_norm.h>
 
+#include "core/aten/launch/named_kernel.h"
 #include "core/aten/launch/rowwise.h"
 #include "core/aten/ops/common.h"
 
@@ -39,9 +40,34 @@ Value PerChannel(Rowwise& k, const OptionalTensor& tensor, double otherwise = 0)
 void CheckChannels(const Tensor& input, std::initializer_list<OptionalTensor> parameters) {
   for (const OptionalTensor& parameter : parameters) {
     TORCH_CHECK(!IsGiven(parameter) || (parameter->dim() == 1 && parameter->size(0) == input.size(1)),
-                "Expected a batch norm's parameters to have ", input.size(1), " elements, but got sizes ",
+                "Expected a norm's parameters to have ", input.size(1), " elements, but got sizes ",
                 parameter->sizes());
   }
+}
+
+// A device that lacks the chosen variant uses the other.
+bool TryLayerNormKernel(const Tensor& out, const Tensor& means, const Tensor& inverse_deviations, const Tensor& input,
+                        const Tensor& weight, const Tensor& bias, double eps) {
+  const auto is_flat = [](const Tensor& tensor) { return !tensor.defined() || tensor.is_contiguous(); };
+  if (input.numel() == 0 || !is_flat(input) || !is_flat(weight) || !is_flat(bias)) return false;
+  const int64_t rows = means.numel(), columns = input.numel() / rows;
+  const auto matrix = [&](const Tensor& tensor) { return Shaped(tensor, {rows, columns}, {columns, 1}); };
+  const auto line = [](const Tensor& tensor, int64_t length) { return Shaped(tensor, {length}, {1}); };
+  return std::ranges::any_of(std::array{compatible_kernels.load(), !compatible_kernels}, [&](bool compatible) {
+    return NamedKernel(compatible ? "layer_norm.compatible" : "layer_norm")
+        .Real("epsilon", eps)
+        .TryLaunch({matrix(out), line(means, rows), line(inverse_deviations, rows)},
+                   {matrix(input), line(weight, columns), line(bias, columns)});
+  });
+}
+
+// Batches, groups, the channels of a group, and places.
+Tensor Grouped(const Tensor& tensor, int64_t groups, int64_t places) {
+  return tensor.reshape({tensor.size(0), groups, tensor.size(1) / groups, places});
+}
+
+Place AtChannel(Rowwise& k, const Tensor& parameter, const Tensor& grouped) {
+  return k.At(parameter, {k.axis(1) * grouped.size(2) + k.axis(2)});
 }
 
 }  // namespace
@@ -53,6 +79,10 @@ Triple LayerNorm(const Tensor& input, IntArrayRef shape, const OptionalTensor& w
   const Tensor out = NewTensor(input.sizes(), input.options());
   const Tensor means = NewTensor(ReducedSizes(input, dims, true), ParameterOptions(input, {weight, bias}));
   const Tensor inverse_deviations = NewLike(means);
+  if (TryLayerNormKernel(out, means, inverse_deviations, input, weight.value_or(Tensor()), bias.value_or(Tensor()),
+                         eps)) {
+    return {out, means, inverse_deviations};
+  }
   Rowwise k(input, dims, input.scalar_type());
   const Value x = k.Load(input), size = k.RowSize(), mean = k.Sum(x) / maximum(size, 1), centred = x - mean;
   const Value inverse_deviation = 1 / sqrt(k.Sum(centred * centred) / size + k.Parameter(eps));
@@ -143,6 +173,68 @@ Triple BatchNormBackward(const Tensor& grad, const Tensor& input, const Optional
   if (wanted[1]) k.Output(grad_weight = NewTensor({input.size(1)}, options), slope);
   if (wanted[2]) k.Output(grad_bias = NewTensor({input.size(1)}, options), total);
   k.Launch();
+  return {grad_input, grad_weight, grad_bias};
+}
+
+Triple BatchNorm(const Tensor& input, const OptionalTensor& weight, const OptionalTensor& bias, Tensor& running_mean,
+                 Tensor& running_var, bool training, double momentum, double eps) {
+  return BatchNorm(input, weight, bias, OptionalTensor(running_mean), OptionalTensor(running_var), training, momentum,
+                   eps);
+}
+
+Triple BatchNorm(const Tensor& input, const OptionalTensor& weight, const OptionalTensor& bias, bool training,
+                 double momentum, double eps) {
+  return BatchNorm(input, weight, bias, OptionalTensor(), OptionalTensor(), training, momentum, eps);
+}
+
+Triple GroupNorm(const Tensor& input, const OptionalTensor& weight, const OptionalTensor& bias, int64_t batches,
+                 int64_t, int64_t places, int64_t groups, double eps) {
+  TORCH_CHECK(groups > 0 && input.size(1) % groups == 0,
+              "Expected number of channels in input to be divisible by num_groups, but got input of shape ",
+              input.sizes(), " and num_groups=", groups);
+  CheckChannels(input, {weight, bias});
+  const Tensor out = NewTensor(input.sizes(), input.options().memory_format(input.suggest_memory_format()));
+  const Tensor means = NewTensor({batches, groups}, ParameterOptions(input, {weight, bias})),
+               inverse_deviations = NewLike(means);
+  const Tensor grouped = Grouped(input, groups, places);
+  Rowwise k(grouped, DimRange(2, 4), input.scalar_type());
+  const Value x = k.Load(grouped), size = k.RowSize(), mean = k.Sum(x) / maximum(size, 1), centred = x - mean;
+  const Value inverse_deviation = 1 / sqrt(k.Sum(centred * centred) / size + k.Parameter(eps));
+  Value y = centred * inverse_deviation;
+  if (IsGiven(weight)) y = y * k.Load(AtChannel(k, *weight, grouped));
+  k.Store(out.view(grouped.sizes()), IsGiven(bias) ? y + k.Load(AtChannel(k, *bias, grouped)) : y);
+  k.Output(means, mean);
+  k.Output(inverse_deviations, inverse_deviation);
+  k.Launch();
+  return {out, means, inverse_deviations};
+}
+
+Triple GroupNormBackward(const Tensor& grad, const Tensor& input, const Tensor& mean, const Tensor& inverse_deviation,
+                         const OptionalTensor& weight, int64_t batches, int64_t channels, int64_t places,
+                         int64_t groups, std::array<bool, 3> wanted) {
+  const Tensor grouped = Grouped(input, groups, places), grads = Grouped(grad, groups, places);
+  const Tensor means = mean.reshape({batches, groups, 1, 1}), scales = inverse_deviation.reshape(means.sizes());
+  const auto normalised = [&](Rowwise& k) {
+    const Value x = k.Load(grouped), centred = x - k.Load(means);
+    return centred * k.Load(scales);
+  };
+  Tensor grad_input, grad_weight, grad_bias;
+  if (wanted[0]) {
+    grad_input = NewTensor(input.sizes(), input.options().memory_format(input.suggest_memory_format()));
+    Rowwise k(grouped, DimRange(2, 4), input.scalar_type());
+    const Value g = k.Load(grads), scaled = IsGiven(weight) ? g * k.Load(AtChannel(k, *weight, grouped)) : g,
+                y = normalised(k);
+    k.Store(grad_input.view(grouped.sizes()), NormalisedGradient(k, scaled, y, k.Load(scales)));
+    k.Launch();
+  }
+  if (wanted[1] || wanted[2]) {
+    const at::TensorOptions options = ParameterOptions(input, {weight});
+    Rowwise k(grouped, 0b1001, input.scalar_type());
+    const Value g = k.Load(grads), slope = k.Sum(g * normalised(k)), total = k.Sum(g);
+    if (wanted[1]) k.Store(AtChannel(k, grad_weight = NewTensor({channels}, options), grouped), slope);
+    if (wanted[2]) k.Store(AtChannel(k, grad_bias = NewTensor({channels}, options), grouped), total);
+    k.Launch();
+  }
   return {grad_input, grad_weight, grad_bias};
 }
 

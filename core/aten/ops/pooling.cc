@@ -1,5 +1,7 @@
 // Pooling.
-#include "core/aten/ops/common.h"
+#include <ATen/native/Pool.h>
+
+#include "core/aten/ops/resampling.h"
 #include "core/aten/ops/window.h"
 
 namespace npukit::aten {
@@ -47,6 +49,26 @@ void AddAtIndices(const Tensor& values, const Tensor& indices, int spatial, cons
   Assign(out, sums);
 }
 
+// The divisor is a product over the dimensions, so each takes its own share.
+Taps Average(const Window& window, bool counts_padding, std::optional<int64_t> divisor) {
+  return [=](int d, int64_t from, int64_t, int64_t output) {
+    const int64_t start = output * window.stride[d] - window.padding[d];
+    const int64_t end = std::min(start + window.size[d], from + window.padding[d]);
+    const int64_t first = std::max<int64_t>(start, 0), last = std::min(end, from);
+    const double share = divisor ? (d == 0 ? *divisor : 1) : counts_padding ? end - start : last - first;
+    std::vector<Tap> taps;
+    for (int64_t i = first; i < last; ++i) taps.push_back({i, 1 / share});
+    return taps;
+  };
+}
+
+std::vector<Tap> AdaptiveAverage(int, int64_t from, int64_t to, int64_t output) {
+  const int64_t first = output * from / to, last = ((output + 1) * from + to - 1) / to;
+  std::vector<Tap> taps;
+  for (int64_t i = first; i < last; ++i) taps.push_back({i, 1.0 / (last - first)});
+  return taps;
+}
+
 }  // namespace
 
 void MaxPool2d(const Tensor& self, IntArrayRef size, IntArrayRef stride, IntArrayRef padding, IntArrayRef dilation,
@@ -54,9 +76,107 @@ void MaxPool2d(const Tensor& self, IntArrayRef size, IntArrayRef stride, IntArra
   MaxPool(self, Window(2, size, stride, padding, dilation), out, indices);
 }
 
+std::tuple<Tensor, Tensor> MaxPool3d(const Tensor& self, IntArrayRef size, IntArrayRef stride, IntArrayRef padding,
+                                     IntArrayRef dilation, bool ceil_mode) {
+  for (const IntArrayRef values : {size, stride.empty() ? size : stride, padding, dilation}) {
+    TORCH_CHECK(values.size() == 1 || values.size() == 3,
+                "max_pool3d: each argument must either be a single int, or a tuple of three ints");
+  }
+  CheckPlanes(self, 3);
+  const Window w(3, size, stride, padding, dilation);
+  at::DimVector sizes;
+  for (int d = 0; d < 3; ++d) {
+    TORCH_CHECK(w.size[d] > 0 && w.stride[d] > 0 && w.dilation[d] > 0,
+                "kernel size, stride and dilation should be greater than zero");
+    TORCH_CHECK(w.padding[d] <= w.size[d] / 2, "pad should be smaller than or equal to half of kernel size");
+    sizes.push_back(at::native::pooling_output_shape(self.size(d - 3), w.size[d], w.padding[d], w.stride[d],
+                                                     w.dilation[d], ceil_mode));
+    TORCH_CHECK(sizes.back() > 0, "Given input size ", self.sizes(), ", the output size is too small");
+  }
+  const Tensor out = NewSpatial(self, sizes), indices = NewLike(out, at::kLong);
+  MaxPool(self, w, out, indices);
+  return {out, indices};
+}
+
+Tensor MaxPool3dBackward(const Tensor& grad, const Tensor& self, IntArrayRef, IntArrayRef, IntArrayRef, IntArrayRef,
+                         bool, const Tensor& indices) {
+  const Tensor grad_input = NewSpatial(self, self.sizes().slice(self.dim() - 3));
+  AddAtIndices(grad, indices, 3, grad_input);
+  return grad_input;
+}
+
 void MaxPool2dBackward(const Tensor& grad, const Tensor&, IntArrayRef, IntArrayRef, IntArrayRef, IntArrayRef, bool,
                        const Tensor& indices, const Tensor& grad_input) {
   AddAtIndices(grad, indices, 2, grad_input);
+}
+
+void AdaptiveMaxPool(const Tensor& self, IntArrayRef output_size, const Tensor& out, const Tensor& indices) {
+  const int rank = out.dim(), spatial = output_size.size(), planes = rank - spatial;
+  if (out.numel() == 0) return;
+  at::DimVector sizes(out.sizes());
+  for (int d = planes; d < rank; ++d) sizes.push_back((self.size(d) + out.size(d) - 1) / out.size(d) + 1);
+  Kernel k(out, sizes, DimRange(rank, rank + spatial));
+  Subscripts at = k.axes(0, planes);
+  Value index = k.Integer(0);
+  for (int d = planes; d < rank; ++d) {
+    const Value to = k.Integer(out.size(d)), scaled = k.Index(k.axis(d) * self.size(d)), from = k.Integer(self.size(d));
+    // A shorter window repeats its last place.
+    const Value last = (scaled + from - 1) / to, position = minimum(scaled / to + k.Index(k.axis(d + spatial)), last);
+    at.push_back(position);
+    index = index * from + position;
+  }
+  Require(self.scalar_type(), vm::kFloats);
+  const Value x = k.Load(k.At(self, at));
+  k.Store(k.At(out, k.axes(0, rank)), k.code.Reduce(NPUKIT_GREATEST, x));
+  k.Store(k.At(indices, k.axes(0, rank)), k.code.ArgReduce(NPUKIT_GREATEST, x, index));
+  k.Launch();
+}
+
+void AdaptiveMaxPool2dBackward(const Tensor& grad, const Tensor&, const Tensor& indices, const Tensor& grad_input) {
+  AddAtIndices(grad, indices, 2, grad_input);
+}
+
+void AdaptiveMaxPool3dBackward(const Tensor& grad, const Tensor&, const Tensor& indices, const Tensor& grad_input) {
+  AddAtIndices(grad, indices, 3, grad_input);
+}
+
+void AvgPool2d(const Tensor& self, int64_t height, int64_t width, int64_t down, int64_t across, int64_t above,
+               int64_t beside, bool, bool counts_padding, std::optional<int64_t> divisor, const Tensor& out) {
+  Resample(self, 2, Average(Window(2, {height, width}, {down, across}, {above, beside}), counts_padding, divisor), out);
+}
+
+void AvgPool3d(const Tensor& self, IntArrayRef size, IntArrayRef stride, IntArrayRef padding, bool, bool counts_padding,
+               std::optional<int64_t> divisor, const Tensor& out) {
+  Resample(self, 3, Average(Window(3, size, stride, padding), counts_padding, divisor), out);
+}
+
+void AvgPool2dBackward(const Tensor& grad, const Tensor&, IntArrayRef size, IntArrayRef stride, IntArrayRef padding,
+                       bool, bool counts_padding, std::optional<int64_t> divisor, const Tensor& grad_input) {
+  ResampleBackward(grad, 2, Average(Window(2, size, stride, padding), counts_padding, divisor), grad_input);
+}
+
+void AvgPool3dBackward(const Tensor& grad, const Tensor&, IntArrayRef size, IntArrayRef stride, IntArrayRef padding,
+                       bool, bool counts_padding, std::optional<int64_t> divisor, const Tensor& grad_input) {
+  ResampleBackward(grad, 3, Average(Window(3, size, stride, padding), counts_padding, divisor), grad_input);
+}
+
+Tensor AdaptiveAvgPool(const Tensor& self, IntArrayRef output_size) {
+  const int spatial = output_size.size();
+  const bool fits = self.dim() == spatial + 1 || self.dim() == spatial + 2;
+  TORCH_CHECK(fits && c10::multiply_integers(self.sizes().slice(self.dim() - spatial)) > 0, OpScope::current().text,
+              "(): Expected ", spatial + 1, "D or ", spatial + 2,
+              "D tensor with non-zero size for non-batch dimensions, but got ", self.sizes());
+  Require(self.scalar_type(), vm::kFloats);
+  const Tensor out = NewSpatial(self, output_size);
+  Resample(self, spatial, AdaptiveAverage, out);
+  return out;
+}
+
+// For two and three dimensions: a third that keeps its size needs nothing done.
+Tensor AdaptiveAvgPoolBackward(const Tensor& grad, const Tensor& self) {
+  const Tensor grad_input = NewTensor(self.sizes(), self.options().memory_format(self.suggest_memory_format()));
+  ResampleBackward(grad, grad.size(-3) == self.size(-3) ? 2 : 3, AdaptiveAverage, grad_input);
+  return grad_input;
 }
 
 }  // namespace npukit::aten

@@ -228,4 +228,35 @@ Tensor& Multinomial(const Tensor& self, int64_t samples, bool replacement, Optio
   return Deliver(Multinomial(self, samples, replacement, generator), out);
 }
 
+Tensor& Cauchy(Tensor& self, double median, double scale, OptionalGenerator generator) {
+  TORCH_CHECK(scale > 0, "cauchy_ expects sigma > 0.0, but found sigma=", scale);
+  const DType type = vm::ValueType(Require(self.scalar_type(), vm::kFloats));
+  Random k(self, generator);
+  const Value x = vm::Apply(NPUKIT_OP_TAN, (k.OpenUniform(type) - 0.5) * M_PI), spread = x * k.Real(scale, type);
+  k.Store(self, spread + k.Real(median, type));
+  k.Launch();
+  return self;
+}
+
+Tensor& LogNormal(Tensor& self, double mean, double deviation, OptionalGenerator generator) {
+  TORCH_CHECK(deviation > 0, "log_normal_ expects std > 0.0, but found std=", deviation);
+  const DType type = vm::ValueType(Require(self.scalar_type(), vm::kFloats));
+  Random k(self, generator);
+  const Value x = k.Normal(type), spread = x * k.Real(deviation, type);
+  k.Store(self, exp(spread + k.Real(mean, type)));
+  k.Launch();
+  return self;
+}
+
+Tensor& Geometric(Tensor& self, double p, OptionalGenerator generator) {
+  TORCH_CHECK(0 < p && p < 1, "geometric_ expects p to be in (0, 1), but got p=", p);
+  Require(self.scalar_type(), vm::kNumbers);
+  const DType type = DTypeOf(WidestFloat(self));
+  Random k(self, generator);
+  const Value x = log(k.OpenUniform(type));
+  k.Store(self, vm::Apply(NPUKIT_OP_CEIL, x / k.Real(std::log1p(-p), type)));
+  k.Launch();
+  return self;
+}
+
 }  // namespace npukit::aten

@@ -27,6 +27,37 @@ void ReduceTruth(const Tensor& self, at::OptionalIntArrayRef dims, npukit_combin
   k.Launch();
 }
 
+// The variance or its root, and the mean.
+std::tuple<Tensor, Tensor> Moments(const Tensor& self, at::OptionalIntArrayRef dim,
+                                   const std::optional<Scalar>& correction, bool keepdim, bool root) {
+  Require(self.scalar_type(), vm::kFloats);
+  const Dims dims = DimsOf(self, dim);
+  const Tensor spread = NewTensor(ReducedSizes(self, dims, keepdim), self.options()), mean = NewLike(spread);
+  Rowwise k(self, dims, self.scalar_type());
+  const double freedom = k.row_size - correction.value_or(1).toDouble();
+  if (freedom <= 0) {
+    TORCH_WARN(OpScope::current().text,
+               "(): degrees of freedom is <= 0. Correction should be strictly less than the reduction factor (input "
+               "numel divided by output numel).");
+  }
+  const Value x = k.Load(self), squares = k.code.Welford(x),
+              variance = squares / k.Parameter(k.row_size ? std::max(freedom, 0.0) : 0);
+  k.Output(spread, root ? sqrt(variance) : variance);
+  k.Output(mean, k.Sum(x) / k.RowSize());
+  k.Launch();
+  return {spread, mean};
+}
+
+// Each element's index is that of the last one so far that set or tied the record.
+void RunningExtreme(const Tensor& self, const Tensor& values, const Tensor& indices, int64_t dim,
+                    npukit_combine combine) {
+  Rowwise k(self, DimsOf(self, dim), self.scalar_type());
+  const Value x = k.Load(self), best = k.code.Scan(combine, x);
+  k.Store(values, best);
+  k.Store(indices, k.code.Scan(NPUKIT_GREATEST, where((x == best) | (x != x), k.RowIndex(), 0)));
+  k.Launch();
+}
+
 }  // namespace
 
 Tensor Max(const Tensor& self) { return Extreme(self, NPUKIT_GREATEST); }
@@ -57,5 +88,32 @@ void AssertAsync(const Tensor& self, std::string_view message) {
 }
 
 void AssertAsync(const Tensor& self) { AssertAsync(self, "Expected Tensor with single nonzero value, but got zero"); }
+
+using Correction = const std::optional<Scalar>&;
+
+std::tuple<Tensor, Tensor> VarMean(const Tensor& self, at::OptionalIntArrayRef dim, Correction correction,
+                                   bool keepdim) {
+  return Moments(self, dim, correction, keepdim, false);
+}
+
+std::tuple<Tensor, Tensor> StdMean(const Tensor& self, at::OptionalIntArrayRef dim, Correction correction,
+                                   bool keepdim) {
+  return Moments(self, dim, correction, keepdim, true);
+}
+
+Tensor Var(const Tensor& self, at::OptionalIntArrayRef dim, Correction correction, bool keepdim) {
+  return std::get<0>(VarMean(self, dim, correction, keepdim));
+}
+
+Tensor Std(const Tensor& self, at::OptionalIntArrayRef dim, Correction correction, bool keepdim) {
+  return std::get<0>(StdMean(self, dim, correction, keepdim));
+}
+
+void CumMax(const Tensor& self, Tensor& values, Tensor& indices, int64_t dim) {
+  RunningExtreme(self, values, indices, dim, NPUKIT_GREATEST);
+}
+void CumMin(const Tensor& self, Tensor& values, Tensor& indices, int64_t dim) {
+  RunningExtreme(self, values, indices, dim, NPUKIT_LEAST);
+}
 
 }  // namespace npukit::aten

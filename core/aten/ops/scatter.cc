@@ -30,18 +30,21 @@ Combine ParseReduce(std::string_view reduce) { return reduce == "add" ? NPUKIT_S
 
 // `source` gives each point's value, in the kernel.
 template <class Source>
+void WriteAlong(const Tensor& target, int64_t dim, const Tensor& index, Combine combine, Source source) {
+  if (index.numel() == 0) return;
+  Kernel k(target, AtLeast1d(index).sizes());
+  dim = c10::maybe_wrap_dim(dim, target.dim());
+  Subscripts at = k.axes(0, k.rank());
+  const Value value = source(k);
+  at[dim] = k.Load(index);
+  const Value valid = k.Check(at[dim].computed, target.size(dim));
+  Write(k, combine, k.At(target, at), value, valid);
+}
+
+template <class Source>
 void ScatterAlong(const Tensor& self, int64_t dim, const Tensor& index, Combine combine, const Tensor& out,
                   Source source) {
-  UpdateCopy(self, out, combine, [&](const Tensor& target) {
-    if (index.numel() == 0) return;
-    Kernel k(target, AtLeast1d(index).sizes());
-    dim = c10::maybe_wrap_dim(dim, target.dim());
-    Subscripts at = k.axes(0, k.rank());
-    const Value value = source(k);
-    at[dim] = k.Load(index);
-    const Value valid = k.Check(at[dim].computed, target.size(dim));
-    Write(k, combine, k.At(target, at), value, valid);
-  });
+  UpdateCopy(self, out, combine, [&](const Tensor& target) { WriteAlong(target, dim, index, combine, source); });
 }
 
 void ScatterTensor(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& src, Combine combine,
@@ -118,6 +121,30 @@ bool TryMaskedFill(Tensor& self, const c10::List<OptionalTensor>& indices, const
     return false;
   MaskedFill(self, *mask, values.view(IntArrayRef()));
   return true;
+}
+
+// `write(target, combine, number)` writes a number or, given none, the source, at the op's indices.
+template <class WriteAll>
+void ReduceInto(const Tensor& self, std::string_view reduce, bool includes_self, const Tensor& out, WriteAll write) {
+  const npukit_combine combine = reduce == "prod"          ? NPUKIT_PRODUCT
+                                 : reduce.ends_with("max") ? NPUKIT_GREATEST
+                                 : reduce.ends_with("min") ? NPUKIT_LEAST
+                                                           : NPUKIT_SUM;
+  const DType type = ValueTypeOf(self), stored = DTypeOf(self.scalar_type());
+  UpdateCopy(self, out, combine, [&](const Tensor& target) {
+    vm::Scalar identity = vm::Identity(combine, type);
+    if (type == NPUKIT_INT32 && stored != type && combine >= NPUKIT_LEAST) {  // That of a narrow integer.
+      identity.i =
+          stored == NPUKIT_UINT8 ? 255 * (combine == NPUKIT_LEAST) : identity.i >> (32 - 8 * vm::SizeOf(stored));
+    }
+    if (!includes_self) write(target, {}, identity);
+    write(target, combine, {});
+    if (reduce != "mean") return;
+    const Tensor counts = Zeros(target.sizes(), target.options().dtype(at::kLong));
+    write(counts, NPUKIT_SUM, vm::Scalar{.i = 1});
+    target.div_(counts.add_(int(includes_self)).clamp_min_(1),
+                vm::IsFloat(type) ? std::nullopt : std::optional<std::string_view>("floor"));
+  });
 }
 
 }  // namespace
@@ -225,6 +252,25 @@ Tensor EmbeddingBackward(const Tensor& grad, const Tensor& indices, int64_t weig
   const Value scaled = scale_by_frequency ? term / k.Load(k.At(counts, {row}), valid) : term;
   Write(k, NPUKIT_SUM, k.At(sums, {row, k.axis(1)}), scaled, valid);
   return Converted(sums, grad.scalar_type());
+}
+
+void ScatterReduce(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& src, std::string_view reduce,
+                   bool includes_self, const Tensor& out) {
+  ReduceInto(self, reduce, includes_self, out,
+             [&](const Tensor& target, Combine combine, std::optional<vm::Scalar> number) {
+               WriteAlong(target, dim, index, combine, [&](Kernel& k) {
+                 return number ? k.Argument(*number, ValueTypeOf(target)) : k.Load(k.At(src, k.axes(0, k.rank())));
+               });
+             });
+}
+
+void IndexReduce(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& source, std::string_view reduce,
+                 bool includes_self, const Tensor& out) {
+  ReduceInto(
+      self, reduce, includes_self, out, [&](const Tensor& target, Combine combine, std::optional<vm::Scalar> number) {
+        WriteSlices(target, dim, index, combine, false,
+                    [&](Kernel& k) { return number ? k.Argument(*number, ValueTypeOf(target)) : k.Load(source); });
+      });
 }
 
 }  // namespace npukit::aten

@@ -96,6 +96,12 @@ Tensor SearchSorted(const Tensor& sorted, const Tensor& self, bool out_int32, bo
   return out;
 }
 
+Tensor SearchSorted(const Tensor& sorted, const Scalar& self, bool out_int32, bool right,
+                    std::optional<std::string_view> side, const OptionalTensor& sorter) {
+  return SearchSorted(sorted, at::native::searchsorted_scalar_tensor(self, sorted.device()), out_int32, right, side,
+                      sorter);
+}
+
 void IsIn(const Tensor& elements, const Tensor& tests, bool, bool invert, const Tensor& out) {
   constexpr int64_t kMostToCompareWithAll = 64;
   const DType dtype = DTypeOf(at::result_type(elements, tests));

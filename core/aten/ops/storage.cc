@@ -49,6 +49,19 @@ Tensor EmptyStrided(IntArrayRef size, IntArrayRef stride, std::optional<ScalarTy
   return result;
 }
 
+// Autograd's zeros, which have no memory.
+Tensor ZeroTensor(IntArrayRef size, std::optional<ScalarType> dtype, std::optional<at::Layout> layout,
+                  std::optional<at::Device> device, std::optional<bool> pin_memory) {
+  const at::TensorOptions options = OptionsOf(dtype, layout, device, pin_memory);
+  const c10::Device place(kNpu, DeviceOf(options.device().index()).index);
+  const size_t bytes = at::detail::computeStorageNbytesContiguous(size, options.dtype().itemsize());
+  const c10::DispatchKeySet keys = c10::DispatchKeySet(c10::DispatchKey::PrivateUse1).add(c10::DispatchKey::ZeroTensor);
+  Tensor zeros = at::detail::make_tensor<c10::TensorImpl>(c10::Storage({}, bytes, c10::DataPtr(nullptr, place)), keys,
+                                                          options.dtype());
+  zeros.unsafeGetTensorImpl()->set_sizes_contiguous(size);
+  return zeros;
+}
+
 const Tensor& Resize(const Tensor& self, IntArrayRef size, std::optional<at::MemoryFormat> format) {
   TORCH_CHECK(format != at::MemoryFormat::Preserve, "Unsupported memory format", *format);
   if (self.sizes() != size) {

@@ -133,11 +133,6 @@ def mish_backward(grad, x):
 
 
 @pointwise(FLOATS)
-def glu(x, gate):
-    return x * sigmoid(gate)
-
-
-@pointwise(FLOATS)
 def hardsigmoid(x):
     return f.minimum(f.maximum(x + 3, 0), 6) / 6
 
@@ -175,3 +170,13 @@ def softshrink(x, lambd: Scalar):
 @pointwise(FLOATS, "hardshrink_backward softshrink_backward")
 def shrink_backward(grad, x, lambd: Scalar):
     return where(abs(x) <= f.rounded(lambd), 0, grad)
+
+
+@pointwise(FLOATS)
+def hardtanh(x, min_val: Scalar, max_val: Scalar):
+    return f.minimum(f.maximum(x, min_val), max_val)
+
+
+@pointwise(FLOATS, "_prelu_kernel")
+def prelu(x, weight):
+    return where(x > 0, x, x * weight)

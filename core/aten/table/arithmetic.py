@@ -30,7 +30,7 @@ for name, function in (("and", operator.and_), ("or", operator.or_), ("xor", ope
 pointwise(FLOATS, "round")(unary(f.rint))
 pointwise(INTEGERS, "floor ceil trunc round")(lambda x: x)
 pointwise(NUMBERS, "neg", simple=True)(unary(operator.neg))
-pointwise(NUMBERS, "abs")(unary(abs))
+pointwise(ALL, "abs")(unary(abs))
 pointwise(BOOLS | INTEGERS, "bitwise_not")(unary(operator.invert))
 pointwise(INTEGERS, "bitwise_left_shift.Tensor")(binary(operator.lshift))
 pointwise(INTEGERS, "bitwise_right_shift.Tensor")(binary(operator.rshift))

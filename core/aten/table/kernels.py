@@ -12,6 +12,7 @@ for name in ("view", "_reshape_alias", "unfold", "view_as_real", "view_as_comple
 # storage.cc
 kernel("empty.memory_format", "Empty")
 kernel("empty_strided", "EmptyStrided")
+kernel("_efficientzerotensor", "ZeroTensor")
 kernel("resize_", "Resize")
 kernel("set_ set_.source_Storage_storage_offset", "Set")
 kernel("record_stream", "RecordStream")
@@ -45,6 +46,8 @@ kernel("masked_select masked_select.out", "MaskedSelect")
 kernel("_index_put_impl_", "IndexPut")
 kernel("scatter.src scatter.value scatter.reduce scatter.value_reduce", "Scatter")
 kernel("scatter_add", "ScatterAdd")
+kernel("scatter_reduce.two", "ScatterReduce")
+kernel("index_reduce", "IndexReduce")
 kernel("index_add", "IndexAdd")
 kernel("index_copy", "IndexCopy")
 kernel("index_fill_.int_Scalar index_fill_.int_Tensor", "IndexFill")
@@ -56,13 +59,19 @@ kernel("min", "Min")
 kernel("prod", "Prod")
 kernel("any.dims", "AnyOf")
 kernel("all.dims", "AllOf")
+kernel("var.correction", "Var")
+kernel("std.correction", "Std")
+kernel("var_mean.correction", "VarMean")
+kernel("std_mean.correction", "StdMean")
+kernel("_cummax_helper", "CumMax")
+kernel("_cummin_helper", "CumMin")
 kernel("equal", "Equal")
 kernel("_assert_async _assert_async.msg", "AssertAsync")
 
 # sorting.cc
 kernel("sort.stable", "Sort")
 kernel("topk", "TopK")
-kernel("searchsorted.Tensor", "SearchSorted")
+kernel("searchsorted.Tensor searchsorted.Scalar", "SearchSorted")
 kernel("isin.Tensor_Tensor isin.Tensor_Scalar isin.Scalar_Tensor", "IsIn")
 
 # matmul.cc
@@ -84,20 +93,63 @@ kernel("_scaled_dot_product_fused_attention_overrideable_backward", "AttentionBa
 # norms.cc
 kernel("native_layer_norm", "LayerNorm")
 kernel("native_layer_norm_backward", "LayerNormBackward")
-kernel("native_batch_norm", "BatchNorm")
+kernel("native_group_norm", "GroupNorm")
+kernel("native_group_norm_backward", "GroupNormBackward")
+kernel("native_batch_norm _native_batch_norm_legit _native_batch_norm_legit.no_stats", "BatchNorm")
 kernel("native_batch_norm_backward", "BatchNormBackward")
 
 # pooling.cc
 kernel("max_pool2d_with_indices", "MaxPool2d")
 kernel("max_pool2d_with_indices_backward", "MaxPool2dBackward")
+kernel("max_pool3d_with_indices", "MaxPool3d")
+kernel("max_pool3d_with_indices_backward", "MaxPool3dBackward")
+for rank in (2, 3):
+    kernel(f"avg_pool{rank}d", f"AvgPool{rank}d")
+    kernel(f"avg_pool{rank}d_backward", f"AvgPool{rank}dBackward")
+    kernel(f"adaptive_max_pool{rank}d", "AdaptiveMaxPool")
+    kernel(f"adaptive_max_pool{rank}d_backward", f"AdaptiveMaxPool{rank}dBackward")
+    kernel(f"_adaptive_avg_pool{rank}d", "AdaptiveAvgPool")
+    kernel(f"_adaptive_avg_pool{rank}d_backward", "AdaptiveAvgPoolBackward")
+
+# padding.cc, interpolation.cc and grid_sample.cc
+for function, names in {
+    "ReflectionPad": "reflection_pad1d reflection_pad2d reflection_pad3d",
+    "ReplicationPad": "replication_pad1d replication_pad2d replication_pad3d",
+    "UpsampleNearest": "upsample_nearest1d upsample_nearest2d upsample_nearest3d",
+    "UpsampleNearestExact": "_upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d",
+    "UpsampleLinear": "upsample_linear1d upsample_bilinear2d upsample_trilinear3d",
+    "UpsampleCubic": "upsample_bicubic2d",
+    "UpsampleSmoothLinear": "_upsample_bilinear2d_aa",
+    "UpsampleSmoothCubic": "_upsample_bicubic2d_aa",
+    "GridSample": "grid_sampler_2d grid_sampler_3d",
+}.items():
+    for name in names.split():
+        kernel(name, function)
+        kernel(f"{name}_backward", f"{function}Backward")
+
+# recurrent.cc
+kernel("_thnn_fused_lstm_cell", "LstmCell")
+kernel("_thnn_fused_lstm_cell_backward_impl", "LstmCellBackward")
+kernel("_thnn_fused_gru_cell", "GruCell")
+kernel("_thnn_fused_gru_cell_backward", "GruCellBackward")
+
+# optimizers.cc
+kernel("_fused_adam_ _fused_adam_.tensor_lr", "FusedAdam", checks_devices=False)
+kernel("_fused_adamw_ _fused_adamw_.tensor_lr", "FusedAdamW", checks_devices=False)
+kernel("_fused_sgd_ _fused_sgd_.tensor_lr", "FusedSgd", checks_devices=False)
 
 # losses.cc
+kernel("nll_loss2d_forward", "NllLoss2d")
+kernel("nll_loss2d_backward", "NllLoss2dBackward")
 kernel("nll_loss_forward", "NllLoss")
 kernel("nll_loss_backward", "NllLossBackward")
 
 # random.cc
 kernel("uniform_", "Uniform")
 kernel("normal_", "Normal")
+kernel("cauchy_", "Cauchy")
+kernel("log_normal_", "LogNormal")
+kernel("geometric_", "Geometric")
 kernel("exponential_", "Exponential")
 kernel("bernoulli_.float bernoulli_.Tensor", "Bernoulli")
 kernel("random_ random_.to random_.from", "RandomIntegers")

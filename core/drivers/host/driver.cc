@@ -1,4 +1,6 @@
 // The host driver's entry points: the CPU's cores and memory, shown as devices.
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdio>
 #include <cstring>
@@ -267,6 +269,31 @@ void Deallocate(npukit_allocation* allocation) {
   delete allocation;
 }
 
+void OpenShared(uint32_t device, uint64_t size, int32_t descriptor, npukit_allocation** out_allocation,
+                void** out_address) {
+  CheckDevice(device);
+  std::byte* data = MapSharedFile(descriptor, size);
+  if (!data)
+    throw Failure(NPUKIT_INVALID,
+                  "descriptor " + to_string(descriptor) + " has no " + to_string(size) + " bytes to map");
+  *out_allocation = new npukit_allocation{data, size};
+  *out_address = data;
+}
+
+void AllocateShared(uint32_t device, uint64_t size, int32_t* out_descriptor, npukit_allocation** out_allocation,
+                    void** out_address) {
+  if (size > AvailableMemory())
+    throw Failure(NPUKIT_OUT_OF_MEMORY, "the system cannot spare " + to_string(size) + " bytes");
+  if ((*out_descriptor = CreateSharedFile(size)) < 0)
+    throw std::system_error(errno, std::generic_category(), "memfd_create");
+  try {
+    OpenShared(device, size, *out_descriptor, out_allocation, out_address);
+  } catch (...) {
+    close(*out_descriptor);
+    throw;
+  }
+}
+
 void AllocatePinned(uint64_t size, void** out_address) { *out_address = Map(size, true); }
 
 void CreateStream(uint32_t device, int32_t, npukit_stream** out_stream) {
@@ -343,6 +370,11 @@ void PrepareKernel(uint32_t device, const npukit_kernel* kernel, npukit_plan** o
   traits->workspace_size = (**out_plan)->workspace_size;
 }
 
+const void* GetExtension(const char* name) {
+  static constexpr npukit_sharing kSharing = {sizeof kSharing, 0, Entry<AllocateShared>, Entry<OpenShared>};
+  return std::string_view(name) == "sharing" ? &kSharing : nullptr;
+}
+
 constexpr npukit_driver kTable = {
     .struct_size = sizeof(npukit_driver),
     .abi_version = NPUKIT_ABI_VERSION,
@@ -370,7 +402,7 @@ constexpr npukit_driver kTable = {
     .query_event = Entry<QueryEvent>,
     .synchronize_event = Entry<SynchronizeEvent>,
     .event_time = Entry<EventTime>,
-    .get_extension = nullptr,
+    .get_extension = GetExtension,
     .take_fault = Entry<TakeFault>,
     .load_program = Entry<LoadProgram>,
     .unload_program = [](npukit_executable* executable) { delete executable; },

@@ -1,6 +1,7 @@
 #include "core/drivers/host/memory.h"
 
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -69,6 +70,19 @@ std::byte* MapPages(uint64_t size, bool inherited) {
   // Otherwise each DataLoader worker would make every page copy-on-write.
   if (!inherited) madvise(data, size, MADV_DONTFORK);
   return data;
+}
+
+int CreateSharedFile(uint64_t size) {
+  const int descriptor = memfd_create("npukit", MFD_CLOEXEC);
+  if (descriptor < 0 || ftruncate(descriptor, size) == 0) return descriptor;
+  close(descriptor);
+  return -1;
+}
+
+std::byte* MapSharedFile(int descriptor, uint64_t size) {
+  if (struct stat status; fstat(descriptor, &status) != 0 || uint64_t(status.st_size) < size) return nullptr;
+  void* mapped = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+  return mapped == MAP_FAILED ? nullptr : static_cast<std::byte*>(mapped);
 }
 
 void UnmapPages(void* address, uint64_t size) { munmap(address, Align(size, kPage)); }

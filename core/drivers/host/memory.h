@@ -21,6 +21,10 @@ uint64_t AvailableMemory();
 
 // Zeroed pages, huge ones where the kernel has them, or null. A forked child inherits them only if asked.
 std::byte* MapPages(uint64_t size, bool inherited);
+// A file in memory that is in no folder, and so cannot be left behind, or -1.
+int CreateSharedFile(uint64_t size);
+// Null if the file is smaller.
+std::byte* MapSharedFile(int descriptor, uint64_t size);
 void UnmapPages(void* address, uint64_t size);
 
 inline std::byte* AddressOf(const npukit_buffer& buffer) {

@@ -212,7 +212,8 @@ class Backward final : public Attention {
     T log_sum[kQueries];
     double mean[kQueries] = {};  // Of each row's gradients, by its weights.
     ReadMatrix(QueryRows(at, first_ + kLogSumExp), log_sum, at.count);
-    for (int64_t i = 0; i < at.count; ++i) FindFolds(NPUKIT_SUM, type_).rows(&mean[i], out.row(i), 1, channels_);
+    const auto sum = FindFolds(NPUKIT_SUM, type_).rows;
+    for (int64_t i = 0; i < at.count; ++i) sum(&mean[i], out.row(i), 1, channels_);
 
     for (int64_t key = 0; key < VisibleKeys(at); key += kKeys) {
       Block<T> weights = Scores(at, queries, key), kept = weights, grad(scratch[3], at.count, weights.columns);
@@ -224,7 +225,11 @@ class Backward final : public Attention {
       grad.Clear();
       grad.AddProduct(grad_out.matrix(), KeyRows(at, first_ + kValue, key, grad.columns).Transposed());
       grad.Set(NPUKIT_OP_MUL, grad, kept);
-      for (int64_t i = 0; i < at.count; ++i) weights.UpdateRow(i, NPUKIT_OP_MUL, Constant<T>(mean[i]));
+      for (int64_t i = 0; i < at.count; ++i) {
+        // With the whole row at hand, its mean need not come from an output that was rounded to a half.
+        if (VisibleKeys(at) <= kKeys) sum(&(mean[i] = 0), grad.row(i), 1, grad.columns);
+        weights.UpdateRow(i, NPUKIT_OP_MUL, Constant<T>(mean[i]));
+      }
       grad.Set(NPUKIT_OP_SUB, grad, weights);
       grad_query.AddProduct(grad.matrix(), KeyRows(at, first_ + kKey, key, grad.columns));
       AddAnyProduct(grad.matrix().Transposed(), queries.matrix(), grad_key.row(key), grad_key.pitch);

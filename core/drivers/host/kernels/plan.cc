@@ -94,6 +94,8 @@ std::unique_ptr<Plan> MakePlan(const npukit_kernel& kernel, Pool& pool) {
       {"convolution_backward_weight", PlanConvolutionBackwardWeight},
       {"attention", PlanAttention},
       {"attention_backward", PlanAttentionBackward},
+      {"layer_norm", PlanLayerNorm},
+      {"layer_norm.compatible", PlanLayerNorm},
       {"sort", PlanSort},
   };
   for (const auto& [name, make] : kKernels) {

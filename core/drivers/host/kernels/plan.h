@@ -74,7 +74,7 @@ class Plan {
 
 using PlanMaker = std::unique_ptr<Plan>(const npukit_kernel& kernel, Attributes& attributes, Pool& pool);
 PlanMaker PlanMatmul, PlanConvolution, PlanConvolutionBackwardInput, PlanConvolutionBackwardWeight, PlanAttention,
-    PlanAttentionBackward, PlanSort;
+    PlanAttentionBackward, PlanLayerNorm, PlanSort;
 
 std::unique_ptr<Plan> MakePlan(const npukit_kernel& kernel, Pool& pool);
 

@@ -87,6 +87,14 @@ Folds FindFolds(npukit_combine combine, DType type);
 float ExpAndSum(float* x, size_t count, float shift);
 double ExpAndSum(double* x, size_t count, double shift);
 
+struct Moments {
+  double mean, variance;
+};
+// These two touch nothing past `count`, except in `weight` and `bias`.
+Moments FindMoments(DType type, const void* values, size_t count, bool welford);
+void Normalise(DType type, void* out, const void* values, size_t count, double mean, double scale, Tile weight,
+               Tile bias);
+
 // The products below add a @ b to `c`, which has the value type of `a`. Its rows, `pitch` apart, have room for a
 // multiple of kProductColumns.
 inline constexpr int64_t kProductColumns = 2 * kLanes;

@@ -219,6 +219,30 @@ TEST_CASE("attention and its gradients") {
   });
 }
 
+TEST_CASE("layer norm, in both variants") {
+  ForSeeds(40, [](Random& random, Errors& errors) {
+    const int64_t length = PickFrom<int64_t>(random, {3, 16, 77, 1024, 2500});
+    const DType dtype = AnyFloat(random);
+    Array x(random, dtype, {9, length}), out(random, dtype, x.sizes), weight(random, dtype, {length}), bias = weight;
+    Array mean(random, vm::ValueType(dtype), {9}), scale = mean;
+    const bool affine = random() % 2;
+    Run(random() % 2 ? "layer_norm" : "layer_norm.compatible",
+        {&out, &mean, &scale, &x, affine ? &weight : nullptr, affine ? &bias : nullptr},
+        {{"epsilon", {{.f64 = 0.01}}}});
+    for (int row = 0; row < 9; ++row) {
+      double centre = 0, variance = 0.01;
+      for (int64_t i = 0; i < length; ++i) centre += x(row, i) / length;
+      for (int64_t i = 0; i < length; ++i) variance += std::pow(x(row, i) - centre, 2) / length;
+      errors.Add(mean, mean(row), centre, 1);
+      errors.Add(scale, scale(row), 1 / std::sqrt(variance), 1);
+      for (int64_t i = 0; i < length; ++i) {
+        const double y = (x(row, i) - centre) / std::sqrt(variance);
+        errors.Add(out, out(row, i), affine ? y * weight(i) + bias(i) : y, 1);
+      }
+    }
+  });
+}
+
 TEST_CASE("sort is stable") {
   ForSeeds(30, [](Random& random, Errors& errors) {
     const int64_t length = Pick(random, 1, 400),

@@ -1,0 +1,119 @@
+// The fused optimizers: one program for each parameter, and no wait for a gradient scaler's flag.
+#include "core/aten/ops/common.h"
+
+namespace npukit::aten {
+namespace {
+
+// A number, or a tensor that holds one.
+struct Rate {
+  Rate(double number) : number(number) {}
+  Rate(const Tensor& tensor) : tensor(tensor) {}
+
+  double number = 0;
+  Tensor tensor;
+};
+
+class Step : public Kernel {
+ public:
+  Step(const Tensor& parameter, const Tensor& grad, bool maximize, const OptionalTensor& scale,
+       const OptionalTensor& overflowed)
+      : Kernel(parameter),
+        type(vm::ValueType(Require(parameter.scalar_type(), vm::kFloats))),
+        weight(Load(parameter)),
+        gradient(Load(grad)) {
+    if (IsGiven(overflowed)) proceeds_ = Single(*overflowed, type) != 1;
+    if (IsGiven(scale)) Update(grad, gradient = gradient / Single(*scale, type));
+    if (maximize) gradient = -gradient;
+  }
+
+  Value Single(const Tensor& tensor, DType as) {
+    TORCH_CHECK(tensor.numel() == 1, "Expected a tensor of one element, but got sizes ", tensor.sizes());
+    return tensor.is_cpu() ? Number(tensor.item(), as) : LoadAs({tensor, {}}, as);
+  }
+  Value Of(const Rate& rate) { return rate.tensor.defined() ? Single(rate.tensor, type) : Real(rate.number, type); }
+  void Update(const Tensor& tensor, Value value) { Store(At(tensor), value, proceeds_); }
+
+  const DType type;
+  Value weight, gradient;
+
+ private:
+  Value proceeds_;
+};
+
+// Parameters are updated one by one, so none may be declined once the first has changed.
+void CheckLists(at::TensorList parameters, std::initializer_list<at::TensorList> others) {
+  for (const at::TensorList list : others) {
+    TORCH_CHECK(list.size() == parameters.size(), "Expected ", parameters.size(), " tensors in each list, but got ",
+                list.size());
+  }
+  for (const Tensor& parameter : parameters) {
+    Require(parameter.scalar_type(), vm::kFloats & DeviceOf(parameter.get_device()).info.dtypes);
+    if (parameter.dim() > NPUKIT_MAX_RANK) throw Declined("a parameter has more dimensions than a program has");
+  }
+}
+
+void Adam(bool decoupled, at::TensorList parameters, at::TensorList grads, at::TensorList means, at::TensorList squares,
+          at::TensorList peaks, at::TensorList steps, const Rate& rate, double beta1, double beta2, double decay,
+          double eps, bool amsgrad, bool maximize, const OptionalTensor& scale, const OptionalTensor& overflowed) {
+  CheckLists(parameters, {grads, means, squares, steps, amsgrad ? peaks : steps});
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    Step k(parameters[i], grads[i], maximize, scale, overflowed);
+    const auto number = [&](double value) { return k.Real(value, k.type); };
+    const Value lr = k.Of(rate), count = k.Single(steps[i], k.type);
+    // 1 - beta^count, without the cancellation.
+    const auto correction = [&](double beta) { return -vm::Apply(NPUKIT_OP_EXPM1, count * number(std::log(beta))); };
+    if (decay != 0 && decoupled) k.weight = k.weight * (1 - lr * number(decay));
+    if (decay != 0 && !decoupled) k.gradient = fma(k.weight, number(decay), k.gradient);
+    const Value g = k.gradient, before = k.Load(means[i]), mean = fma(g - before, number(1 - beta1), before);
+    Value square = k.Load(squares[i]) * number(beta2);
+    square = fma(g * g, number(1 - beta2), square);
+    k.Update(means[i], mean);
+    k.Update(squares[i], square);
+    if (amsgrad) k.Update(peaks[i], square = maximum(k.Load(peaks[i]), square));
+    const Value unbias = 1 / sqrt(correction(beta2)), spread = fma(sqrt(square), unbias, number(eps));
+    k.Update(parameters[i], fma(mean / spread, -lr / correction(beta1), k.weight));
+    k.Launch();
+  }
+}
+
+void Sgd(at::TensorList parameters, at::TensorList grads, at::TensorList buffers, double decay, double momentum,
+         const Rate& rate, double dampening, bool nesterov, bool maximize, bool is_first, const OptionalTensor& scale,
+         const OptionalTensor& overflowed) {
+  CheckLists(parameters, {grads, momentum == 0 ? grads : buffers});
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    Step k(parameters[i], grads[i], maximize, scale, overflowed);
+    Value g = decay == 0 ? k.gradient : fma(k.weight, k.Real(decay, k.type), k.gradient);
+    if (momentum != 0) {
+      const Value keep = k.Real(momentum, k.type), added = g * k.Real(is_first ? 1 : 1 - dampening, k.type);
+      const Value velocity = is_first ? added : fma(k.Load(buffers[i]), keep, added);
+      k.Update(buffers[i], velocity);
+      g = nesterov ? fma(velocity, keep, g) : velocity;
+    }
+    k.Update(parameters[i], fma(g, -k.Of(rate), k.weight));
+    k.Launch();
+  }
+}
+
+}  // namespace
+
+#define NPUKIT_ADAM(Name, decoupled, RateType)                                                                        \
+  void Name(at::TensorList parameters, at::TensorList grads, at::TensorList means, at::TensorList squares,            \
+            at::TensorList peaks, at::TensorList steps, RateType rate, double beta1, double beta2, double decay,      \
+            double eps, bool amsgrad, bool maximize, const OptionalTensor& scale, const OptionalTensor& overflowed) { \
+    Adam(decoupled, parameters, grads, means, squares, peaks, steps, rate, beta1, beta2, decay, eps, amsgrad,         \
+         maximize, scale, overflowed);                                                                                \
+  }
+#define NPUKIT_OPTIMIZERS(RateType)                                                                            \
+  NPUKIT_ADAM(FusedAdam, false, RateType)                                                                      \
+  NPUKIT_ADAM(FusedAdamW, true, RateType)                                                                      \
+  void FusedSgd(at::TensorList parameters, at::TensorList grads, at::TensorList buffers, double decay,         \
+                double momentum, RateType rate, double dampening, bool nesterov, bool maximize, bool is_first, \
+                const OptionalTensor& scale, const OptionalTensor& overflowed) {                               \
+    Sgd(parameters, grads, buffers, decay, momentum, rate, dampening, nesterov, maximize, is_first, scale,     \
+        overflowed);                                                                                           \
+  }
+
+NPUKIT_OPTIMIZERS(double)
+NPUKIT_OPTIMIZERS(const Tensor&)
+
+}  // namespace npukit::aten

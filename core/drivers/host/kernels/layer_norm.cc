@@ -1,0 +1,80 @@
+// Layer norm, with the statistics from two passes or, in the compatible variant, from Welford's updates.
+#include <cmath>
+
+#include "core/drivers/host/kernels/block.h"
+#include "core/drivers/host/kernels/plan.h"
+
+namespace npukit::host {
+namespace {
+
+enum { kOut, kMean, kInverseDeviation, kInput, kWeight, kBias };
+
+class LayerNorm final : public Plan {
+ public:
+  LayerNorm(const npukit_kernel& kernel, Attributes& attributes, bool welford)
+      : Plan(kernel, 4, 2),
+        epsilon_(attributes.Real("epsilon", 1e-5)),
+        welford_(welford),
+        rows_(SizesOf(kInput, 2)[0]),
+        columns_(operands[kInput].sizes[1]) {
+    outputs = 3;
+    Expect(kOut, {rows_, columns_});
+    for (const int i : {kMean, kInverseDeviation}) Expect(i, {rows_});
+    for (const int i : {kWeight, kBias}) Expect(i, {columns_});
+    for (const Operand& operand : operands) {
+      DeclineUnless(!operand.present || (vm::IsFloat(operand.dtype) &&
+                                         vm::ValueType(operand.dtype) == vm::ValueType(operands[kInput].dtype)),
+                    "the operands must be floats that are computed alike");
+    }
+    cost = 6.0 * rows_ * columns_;
+  }
+
+  void Run(Pool& pool, const npukit_kernel_launch& launch) const override {
+    const int64_t each = std::max(CeilDiv(16384, columns_), rows_ / 64);
+    pool.Run(CeilDiv(rows_, each), [&](int64_t chunk) {
+      const int64_t begin = chunk * each, end = std::min(begin + each, rows_);
+      operands[kInput].dtype == NPUKIT_FLOAT64 ? RunRows<double>(launch.buffers, begin, end)
+                                               : RunRows<float>(launch.buffers, begin, end);
+    });
+  }
+
+ private:
+  template <class T>
+  void RunRows(const npukit_buffer* buffers, int64_t begin, int64_t end) const {
+    thread_local Scratch scratch[3];
+    const auto slice = [&](int i) { return operands[i].Slice(buffers[i], {}); };
+    const auto parameter = [&](int i, Tile otherwise) -> Tile {
+      if (!operands[i].present) return otherwise;
+      Block<T> values(scratch[i - kInput], 1, columns_);
+      values.Read(slice(i));
+      return values;
+    };
+    const Constant<T> one(1), zero(0);
+    const Tile weight = parameter(kWeight, one), bias = parameter(kBias, zero);
+    Block<T> staged(scratch[0], 1, columns_);
+    for (int64_t row = begin; row < end; ++row) {
+      const Matrix source = slice(kInput).Block(row, 0, 1, columns_), target = slice(kOut).Block(row, 0, 1, columns_);
+      const bool in_place = IsPlain(source.dtype) && source.is_dense() && IsPlain(target.dtype) && target.is_dense();
+      if (!in_place) staged.Read(source);
+      const void* values = in_place ? static_cast<void*>(source.data) : staged.data;
+      const auto [mean, variance] = FindMoments(kTypeOf<T>, values, columns_, welford_);
+      const T results[] = {T(mean), T(1 / std::sqrt(variance + epsilon_))};
+      Normalise(kTypeOf<T>, in_place ? static_cast<void*>(target.data) : staged.data, values, columns_, results[0],
+                results[1], weight, bias);
+      if (!in_place) staged.Write(target);
+      for (const int i : {kMean, kInverseDeviation}) WriteMatrix(slice(i).Block(0, row, 1, 1), &results[i - kMean], 1);
+    }
+  }
+
+  const double epsilon_;
+  const bool welford_;
+  const int64_t rows_, columns_;
+};
+
+}  // namespace
+
+std::unique_ptr<Plan> PlanLayerNorm(const npukit_kernel& kernel, Attributes& attributes, Pool&) {
+  return std::make_unique<LayerNorm>(kernel, attributes, std::string_view(kernel.name).ends_with(".compatible"));
+}
+
+}  // namespace npukit::host

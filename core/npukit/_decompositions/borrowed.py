@@ -1,0 +1,22 @@
+"""Ops for which torch's own decomposition serves."""
+
+from torch._decomp import decomposition_table
+
+from npukit._decompositions.registry import FLOATS, REAL, decomposition, overload_named
+
+OF_FLOATS = """
+    binary_cross_entropy binary_cross_entropy_backward huber_loss huber_loss_backward mse_loss mse_loss_backward
+    smooth_l1_loss smooth_l1_loss_backward multi_margin_loss multilabel_margin_loss_forward
+    glu glu_backward log_sigmoid_backward _prelu_kernel_backward renorm
+    im2col col2im
+"""
+OF_ANY = """
+    count_nonzero.dim_IntList nan_to_num nansum rsub.Tensor remainder.Scalar_Tensor mvlgamma
+    channel_shuffle unfold_backward trace tril_indices triu_indices linalg_cross
+"""
+WITH_OUT = {"glu", "renorm", "nan_to_num", "nansum", "mvlgamma", "linalg_cross"}
+
+for names, dtypes in ((OF_FLOATS, FLOATS), (OF_ANY, REAL)):
+    for name in names.split():
+        overloads = f"{name} {name}.out" if name in WITH_OUT else name
+        decomposition(overloads, dtypes)(decomposition_table[overload_named(name)])

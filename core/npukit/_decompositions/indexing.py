@@ -1,0 +1,109 @@
+"""Ops that move elements about."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch._prims_common import suggest_memory_format
+
+from npukit._decompositions.registry import FLOATS, decomposition
+
+
+@decomposition("roll")
+def roll(x: Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> Tensor:
+    torch._check(len(shifts) > 0, lambda: "`shifts` required")
+    if not dims and len(shifts) == 1:
+        return roll(x.reshape(-1), shifts, [0]).view(x.shape)
+    torch._check(
+        len(shifts) == len(dims), lambda: f"shifts and dimensions must align. shifts: {len(shifts)}, dims:{len(dims)}"
+    )
+    if x.numel() == 0:
+        return x.clone()
+    for shift, dim in zip(shifts, dims, strict=True):
+        x = torch.cat(x.tensor_split([-shift % x.size(dim)], dim)[::-1], dim)
+    return x
+
+
+@decomposition("narrow_copy narrow_copy.out")
+def narrow_copy(x: Tensor, dim: int, start: int, length: int) -> Tensor:
+    return x.narrow(dim, start, length).clone(memory_format=torch.contiguous_format)
+
+
+@decomposition("take take.out")
+def take(x: Tensor, index: Tensor) -> Tensor:
+    torch._check(index.dtype == torch.long, lambda: f"take(): Expected a long tensor for index, but got {index.dtype}")
+    return x.reshape(-1)[index.reshape(-1)].view(index.shape)
+
+
+@decomposition("put_")
+def put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
+    torch._check(index.dtype == torch.long, lambda: f"put_(): Expected a long tensor for index, but got {index.dtype}")
+    torch._check_index(
+        index.numel() == source.numel(), lambda: "put_(): Expected source and index to have the same number of elements"
+    )
+    flat = x.contiguous().view(-1).index_put_((index.reshape(-1),), source.reshape(-1), accumulate)
+    return x.copy_(flat.view(x.shape))
+
+
+@decomposition("masked_scatter_")
+def masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    torch._check(mask.dtype == torch.bool, lambda: f"masked_scatter_ only supports boolean masks, but got {mask.dtype}")
+    torch._check(x.dtype == source.dtype, lambda: "masked_scatter: expected self and source to have same dtypes")
+    mask = mask.expand_as(x)
+    torch._check(int(mask.sum()) <= source.numel(), lambda: "Number of elements of source < number of ones in mask")
+    if source.numel() == 0:
+        return x
+    taken = source.reshape(-1)[(mask.reshape(-1).cumsum(0) - 1).clamp_(min=0)]
+    return x.copy_(torch.where(mask, taken.view(x.shape), x))
+
+
+@decomposition("repeat_interleave.Tensor", {torch.int32, torch.int64})
+def repeat_interleave(repeats: Tensor, *, output_size: int | None = None) -> Tensor:
+    torch._check(repeats.dim() == 1, lambda: "repeat_interleave only accept 1D vector as repeat")
+    torch._assert_async((repeats >= 0).all(), "repeats can not be negative")
+    if output_size is None:
+        output_size = int(repeats.sum())
+    torch._assert_async(repeats.sum() == output_size, "allocated size does not match required size")
+    places = torch.arange(max(output_size, 0), device=repeats.device)
+    return torch.searchsorted(repeats.cumsum(0), places, right=True).to(repeats.dtype)
+
+
+@decomposition("bucketize.Tensor bucketize.Tensor_out bucketize.Scalar")
+def bucketize(x: Tensor, boundaries: Tensor, *, out_int32: bool = False, right: bool = False) -> Tensor:
+    torch._check(
+        boundaries.dim() == 1, lambda: f"boundaries tensor must be 1 dimension, but got dim({boundaries.dim()})"
+    )
+    return torch.searchsorted(boundaries, x, out_int32=out_int32, right=right)
+
+
+@decomposition("nonzero_static nonzero_static.out")
+def nonzero_static(x: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
+    torch._check(size >= 0, lambda: "nonzero_static: 'size' must be an non-negative integer")
+    found = x.nonzero()[:size]
+    return torch.cat([found, found.new_full((size - len(found), x.dim()), fill_value)]).contiguous()
+
+
+def unpool(x: Tensor, indices: Tensor, size: Sequence[int], spatial: int) -> Tensor:
+    torch._check(
+        indices.dtype == torch.long, lambda: f"elements in indices should be type int64 but got: {indices.dtype}"
+    )
+    torch._check(
+        len(size) == spatial and x.dim() - spatial in (1, 2) and x.shape == indices.shape and 0 not in x.shape[1:],
+        lambda: f"max_unpool{spatial}d cannot take input {x.shape}, indices {indices.shape} and output_size {size}",
+    )
+    out = x.new_zeros((*x.shape[:-spatial], *size))
+    out.flatten(-spatial).scatter_(-1, indices.flatten(-spatial), x.flatten(-spatial))
+    return out.contiguous(memory_format=suggest_memory_format(x)) if x.dim() == 4 and spatial == 2 else out
+
+
+@decomposition("max_unpool2d", FLOATS)
+def max_unpool2d(x: Tensor, indices: Tensor, size: Sequence[int]) -> Tensor:
+    return unpool(x, indices, size, 2)
+
+
+@decomposition("max_unpool3d", FLOATS)
+def max_unpool3d(
+    x: Tensor, indices: Tensor, size: Sequence[int], stride: Sequence[int], padding: Sequence[int]
+) -> Tensor:
+    torch._check(len(stride) == len(padding) == 3 and min(stride) > 0, lambda: "Expected three strides above zero")
+    return unpool(x, indices, size, 3)

@@ -1,0 +1,245 @@
+"""Layers of torch.nn."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from npukit._decompositions.registry import FLOATS, REAL, DeclinedError, decomposition, deliver, widened
+
+SUM, MEAN, MAX = range(3)  # The modes of a bag. MEAN is a loss's too.
+
+
+@decomposition("addbmm addbmm.out", REAL - {torch.bool})
+def addbmm(x: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
+    torch._check(
+        a.dim() == b.dim() == 3 and len(a) == len(b) and a.size(2) == b.size(1),
+        lambda: f"Incompatible batches of matrices for addbmm: {a.shape} and {b.shape}",
+    )
+    return torch.addmm(x, a.transpose(0, 1).flatten(1), b.flatten(0, 1), beta=beta, alpha=alpha)
+
+
+decomposition("addbmm_", REAL - {torch.bool})(lambda x, *args, **kwargs: deliver(addbmm(x, *args, **kwargs), x))
+
+
+def with_result_dtype(product: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """The forms of matmul that CUDA has for a float32 result from halves."""
+
+    def multiply(*args: Any, **kwargs: Any) -> Tensor:
+        *operands, dtype = args
+        torch._check(operands[-1].dtype == operands[-2].dtype, lambda: "input dtypes must be the same")
+        torch._check(
+            dtype in (operands[-1].dtype, widened(operands[-1][:0]).dtype),
+            lambda: "out_dtype must be the input's, or float32 for halves",
+        )
+        return product(*(operand.to(dtype) for operand in operands), **kwargs)
+
+    return multiply
+
+
+for name in ("mm", "bmm", "addmm", "baddbmm"):
+    decomposition(f"{name}.dtype {name}.dtype_out", FLOATS)(with_result_dtype(getattr(torch, name)))
+
+
+def per_sample(grad: Tensor, scores: Tensor, reduction: int) -> Tensor:
+    """The gradient of each term of a margin loss, as a column."""
+    return grad.reshape(-1, 1) / (scores.numel() if reduction == MEAN else scores.size(1))
+
+
+@decomposition("multi_margin_loss_backward", FLOATS)
+def multi_margin_backward(
+    grad: Tensor,
+    x: Tensor,
+    target: Tensor,
+    p: float,
+    margin: float,
+    weight: Tensor | None = None,
+    reduction: int = MEAN,
+) -> Tensor:
+    scores, target = torch.atleast_2d(x), target.reshape(-1, 1)
+    gaps = (margin - scores.gather(1, target) + scores).scatter_(1, target, 0)
+    slopes = torch.where(gaps > 0, gaps * 2 if p == 2 else torch.ones_like(gaps), 0) * per_sample(
+        grad, scores, reduction
+    )
+    slopes = slopes if weight is None else slopes * weight.reshape(-1)[target]
+    return slopes.scatter(1, target, -slopes.sum(1, keepdim=True)).view(x.shape)
+
+
+@decomposition("multilabel_margin_loss_backward", FLOATS)
+def multilabel_margin_backward(grad: Tensor, x: Tensor, target: Tensor, reduction: int, is_target: Tensor) -> Tensor:
+    scores, target = torch.atleast_2d(x), torch.atleast_2d(target)
+    listed, classes = (target < 0).cumsum(1) == 0, target.clamp(min=0)
+    violated = (1 - scores.gather(1, classes)[:, :, None] + scores[:, None] > 0) & listed[:, :, None]
+    violated &= is_target.view(scores.shape)[:, None] == 0
+    counts = violated.sum(1).scatter_add_(1, classes, -violated.sum(2))
+    return (counts * per_sample(grad, scores, reduction)).view(x.shape)
+
+
+@decomposition("embedding_renorm_", FLOATS)
+def embedding_renorm(weight: Tensor, indices: Tensor, max_norm: float, p: float) -> Tensor:
+    rows = weight[indices.reshape(-1)]
+    norms = torch.linalg.vector_norm(widened(rows), p, 1, keepdim=True)
+    weight[indices.reshape(-1)] = torch.where(norms > max_norm, rows * (max_norm / (norms + 1e-7)), rows).to(rows.dtype)
+    return weight
+
+
+@decomposition("_embedding_bag _embedding_bag_forward_only", FLOATS)
+def embedding_bag(
+    weight: Tensor,
+    indices: Tensor,
+    offsets: Tensor,
+    scale_by_frequency: bool = False,
+    mode: int = SUM,
+    sparse: bool = False,
+    shares: Tensor | None = None,
+    includes_last: bool = False,
+    padding: int = -1,
+) -> tuple[Tensor, ...]:
+    torch._check(weight.dim() == 2, lambda: f"weight has to be a 2D Tensor, but got Tensor of dimension {weight.dim()}")
+    if len(offsets):
+        torch._assert_async(offsets[0] == 0, "offsets[0] has to be 0: the first bag starts at the first index")
+        torch._assert_async(offsets[-1] <= len(indices), "offsets[-1] can not be greater than input's length")
+    count = len(offsets) - includes_last
+    places = torch.arange(len(indices) if count else 0, device=indices.device)
+    bags = (torch.searchsorted(offsets, places, right=True) - 1).clamp_(0, count - 1)
+    indices = indices[: len(places)]
+    counts = indices != padding
+    if includes_last:
+        counts &= places < offsets[-1]
+    sizes = bags.new_zeros(count).index_add_(0, bags, counts.long())
+    rows, out = widened(F.embedding(indices, weight)), widened(weight.new_empty(0)).new_zeros(count, weight.size(1))
+    winners = sizes
+    if mode == MAX:
+        rows = rows.masked_fill(~counts[:, None], -torch.inf)
+        spread = bags[:, None].expand_as(rows)
+        out = out.scatter_reduce(0, spread, rows, "amax", include_self=False)
+        first = torch.where((rows == out[bags]) & counts[:, None], places[:, None], len(places))
+        first = torch.full_like(out, len(places), dtype=torch.long).scatter_reduce(0, spread, first, "amin")
+        winners = F.pad(indices, (0, 1))[first]
+        out.masked_fill_(sizes[:, None] == 0, 0)
+    else:
+        rows = rows if shares is None else rows * shares[:, None]
+        out.index_add_(0, bags, rows.masked_fill(~counts[:, None], 0))
+        out = out / sizes.clamp(min=1)[:, None] if mode == MEAN else out
+    return out.to(weight.dtype), bags.to(indices.dtype), sizes.to(indices.dtype), winners.to(indices.dtype, copy=True)
+
+
+@decomposition("_embedding_bag_backward", FLOATS)
+def embedding_bag_backward(
+    grad: Tensor,
+    indices: Tensor,
+    offsets: Tensor,
+    bags: Tensor,
+    sizes: Tensor,
+    winners: Tensor,
+    weights: int,
+    scale_by_frequency: bool,
+    mode: int,
+    sparse: bool,
+    shares: Tensor | None,
+    padding: int = -1,
+) -> Tensor:
+    if sparse:
+        raise DeclinedError
+    if mode == MAX:
+        return grad.new_zeros(weights, grad.size(1)).scatter_add_(0, winners.long(), grad * (sizes > 0)[:, None])
+    rows = (widened(grad) / sizes.clamp(min=1)[:, None] if mode == MEAN else widened(grad))[bags]
+    rows = rows if shares is None else rows * shares[:, None]
+    sums: Tensor = torch.ops.aten.embedding_dense_backward(
+        rows, indices[: len(bags)], weights, padding, scale_by_frequency
+    )
+    return sums.to(grad.dtype)
+
+
+@decomposition("_embedding_bag_per_sample_weights_backward", FLOATS)
+def embedding_bag_shares_backward(
+    grad: Tensor, weight: Tensor, indices: Tensor, offsets: Tensor, bags: Tensor, mode: int, padding: int = -1
+) -> Tensor:
+    return (widened(grad[bags]) * weight[indices]).sum(1).masked_fill_(indices == padding, 0).to(grad.dtype)
+
+
+@decomposition("_batch_norm_with_update", FLOATS)
+def batch_norm(
+    x: Tensor, weight: Tensor | None, bias: Tensor | None, mean: Tensor, variance: Tensor, momentum: float, eps: float
+) -> tuple[Tensor, ...]:
+    return *torch.native_batch_norm(x, weight, bias, mean, variance, True, momentum, eps), x.new_empty(
+        0, dtype=torch.uint8
+    )
+
+
+decomposition("batch_norm_backward", FLOATS)(lambda *args: torch.ops.aten.native_batch_norm_backward(*args[:-1]))
+
+
+@decomposition("_weight_norm_interface", FLOATS)
+def weight_norm(v: Tensor, g: Tensor, dim: int = 0) -> tuple[Tensor, Tensor]:
+    norms = (
+        widened(v).square().sum([d for d in range(v.dim()) if d != dim], keepdim=True).sqrt()
+        if v.dim() > 1
+        else widened(v).abs()
+    )
+    return (v * (g / norms)).to(v.dtype), norms
+
+
+@decomposition("_weight_norm_interface_backward", FLOATS)
+def weight_norm_backward(grad: Tensor, v: Tensor, g: Tensor, norms: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    unit = v / norms
+    along = (grad * unit).sum_to_size(norms.shape)
+    return (g / norms * (grad - unit * along)).to(v.dtype), along.to(g.dtype)
+
+
+@decomposition("_nested_tensor_from_mask_left_aligned")
+def is_left_aligned(x: Tensor, mask: Tensor) -> bool:
+    """No keeps nn.TransformerEncoder on padded tensors, which the device has kernels for."""
+    return False
+
+
+@decomposition("_native_multi_head_attention", FLOATS)
+def multi_head_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    width: int,
+    heads: int,
+    in_weight: Tensor,
+    in_bias: Tensor,
+    out_weight: Tensor,
+    out_bias: Tensor,
+    mask: Tensor | None = None,
+    need_weights: bool = True,
+    averages: bool = True,
+    mask_type: int | None = None,
+) -> tuple[Tensor, Tensor | None]:
+    """What nn.MultiheadAttention calls in inference. Its mask hides where it is not zero."""
+    projected = map(F.linear, (query, key, value), in_weight.chunk(3), in_bias.chunk(3))
+    q, k, v = (x.unflatten(2, (heads, -1)).transpose(1, 2) for x in projected)
+    if mask is not None:
+        mask = (mask[:, None, None] if mask_type == 1 else mask) == 0
+    weights = None
+    if need_weights:
+        scores = q @ k.mT * q.size(-1) ** -0.5
+        weights = (scores if mask is None else scores.masked_fill(~mask, -torch.inf)).softmax(-1)
+    attended = F.scaled_dot_product_attention(q, k, v, mask) if weights is None else weights @ v
+    out = F.linear(attended.transpose(1, 2).flatten(2), out_weight, out_bias)
+    return out, weights.mean(1) if weights is not None and averages else weights
+
+
+@decomposition("_transformer_encoder_layer_fwd", FLOATS)
+def encoder_layer(x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
+    """What nn.TransformerEncoderLayer calls in inference."""
+    projections, (use_gelu, norm_first, eps), norms, linears = rest[:4], rest[4:7], rest[7:11], rest[11:15]
+    mask, mask_type = (*rest[15:], None, None)[:2]
+
+    def attend(y: Tensor) -> Tensor:
+        arguments: Any = (*projections, mask, False, True, mask_type)
+        return multi_head_attention(y, y, y, width, heads, *arguments)[0]
+
+    def feed(y: Tensor) -> Tensor:
+        hidden = F.linear(y, *linears[:2])
+        return F.linear(F.gelu(hidden) if use_gelu else hidden.relu_(), *linears[2:])
+
+    for block, (weight, bias) in ((attend, norms[:2]), (feed, norms[2:])):
+        x = x + block(F.layer_norm(x, (width,), weight, bias, eps) if norm_first else x)
+        x = x if norm_first else F.layer_norm(x, (width,), weight, bias, eps)
+    return x

@@ -1,0 +1,86 @@
+"""PyTorch's databases of modules and of optimizers, on npu against the CPU."""
+
+import copy
+import random
+
+import pytest
+import torch
+from torch.testing._internal.common_modules import module_db
+from torch.testing._internal.common_optimizers import optim_db
+from torch.utils._pytree import tree_leaves
+
+import npukit
+from core.tests.reference.compare import Check, tensors_in
+from core.tests.reference.share import MOST_SAMPLES, cases
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+MODULES = {info.name: info for info in module_db}
+# SparseAdam needs sparse gradients, which npu lacks.
+OPTIMIZERS = {info.optim_cls.__name__: info for info in optim_db if not info.only_supports_sparse_grads}
+
+
+def is_random(module):
+    drops = any(getattr(part, "dropout", 0) not in (0, False) and part.training for part in module.modules())
+    return drops or isinstance(module, torch.nn.FractionalMaxPool2d | torch.nn.FractionalMaxPool3d)
+
+
+def call_module(module, inputs):
+    """A call in which parameters and buffers are arguments, so that their gradients and changes are compared."""
+
+    def call(state, args, kwargs):
+        like = tensors_in((args, kwargs))[0]
+        return tree_leaves(torch.func.functional_call(copy.deepcopy(module).to(like.device), state, args, kwargs))
+
+    state = dict(module.named_parameters()) | dict(module.named_buffers())
+    packed = [x for x in inputs.args if isinstance(x, torch.nn.utils.rnn.PackedSequence)]
+    on_cpu = tuple(sequence.batch_sizes for sequence in packed)
+    return Check(call, (state, inputs.args, inputs.kwargs), on_cpu, values=not is_random(module), strides=False)
+
+
+@pytest.mark.parametrize(("name", "mode"), list(cases("modules", MODULES, lambda _: ["train", "eval"], "train")))
+def test_module(name, mode):
+    torch.manual_seed(0)
+    info, training = MODULES[name], mode == "train"
+    samples = list(info.module_inputs_func(info, "cpu", torch.float32, requires_grad=True, training=training))
+    for sample in random.Random(0).sample(samples, min(len(samples), MOST_SAMPLES)):
+        module = info.module_cls(*sample.constructor_input.args, **sample.constructor_input.kwargs).train(training)
+        try:
+            call_module(module, sample.forward_input).run()
+        except RuntimeError as error:
+            raise AssertionError(str(error)) from error
+
+
+def implementations(info):
+    return ["single", *(kind for kind in ("foreach", "fused") if kind in info.supported_impls)]
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"), [(n, kind) for n, info in OPTIMIZERS.items() for kind in implementations(info)]
+)
+def test_optimizer(name, kind):
+    info = OPTIMIZERS[name]
+
+    def train(options, weights, targets):
+        optimizer = info.optim_cls([weight.requires_grad_() for weight in weights], **copy.deepcopy(options))
+
+        def closure():
+            optimizer.zero_grad()
+            loss = sum((weight - target).square().mean() for weight, target in zip(weights, targets, strict=True))
+            loss.backward()
+            return loss
+
+        for _ in range(4):
+            optimizer.step(closure)
+        return [weight.requires_grad_(False) for weight in weights]
+
+    for sample in info.optim_inputs_func("cpu"):
+        torch.manual_seed(0)
+        options = sample.kwargs | ({} if kind == "single" else {kind: True})
+        if options.get("foreach") and any(isinstance(value, torch.Tensor) for value in tree_leaves(options)):
+            continue  # Torch refuses a tensor there, unless it is capturable.
+        weights, targets = ([torch.randn(5, 40), torch.randn(3, 4).t()] for _ in range(2))
+        weights[1] = weights[1].contiguous() if kind == "fused" else weights[1]
+        npukit.reset_counts()
+        Check(lambda *tensors, options=options: train(options, *tensors), (weights, targets)).run()
+        assert not npukit.fallback_counts() or (name, kind) == ("Adagrad", "fused")

@@ -1,0 +1,15 @@
+"""The examples, briefly."""
+
+import re
+
+from runfiles import Runfiles
+
+from core.tests.support import run_python
+
+
+def test_finetune_lowers_the_loss(tmp_path):
+    script = Runfiles.Create().Rlocation("npukit/examples/finetune.py")
+    result = run_python(script, "--steps", 6, "--length", 48, "--output", tmp_path, NPUKIT_FALLBACK="error")
+    losses = [float(loss) for loss in re.findall(r"loss ([\d.]+)", result.stdout)]
+    assert len(losses) == 6 and losses[-1] < 0.8 * losses[0], result.stderr
+    assert (tmp_path / "model.safetensors").exists()

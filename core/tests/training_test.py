@@ -93,7 +93,7 @@ LARGEST_GAP = math.sqrt(math.log(2e6) / 2 / DRAWS)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
 @pytest.mark.parametrize("family", [*CONTINUOUS, *DISCRETE], ids=lambda family: family.__name__)
 def test_distributions(family, dtype, monkeypatch):
-    monkeypatch.setenv("NPUKIT_FALLBACK", "allow")  # For Gamma, Poisson and Binomial.
+    monkeypatch.setenv("NPUKIT_FALLBACK", "allow")  # For Poisson and Binomial.
     values = (CONTINUOUS | DISCRETE)[family]
     draws = family(*parameters(*values, dtype=dtype)).sample([DRAWS]).cpu().double()
     exact = family(*(torch.tensor(value, dtype=torch.float64) for value in values))
@@ -179,6 +179,7 @@ def test_other_ways_to_copy_and_show_a_tensor(tmp_path):
     assert repr(x[0]) == "tensor([ 1.5000, -2.0000], device='npu:0')"
     torch.from_dlpack(x[1:].t()).zero_()
     assert x.tolist() == [[1.5, -2], [0, 0]]
+    assert x.cpu().__dlpack_device__() == (torch.utils.dlpack.DLDeviceType.kDLCPU, 0)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
@@ -214,7 +215,7 @@ if __name__ == "__main__":
     print((whole + 1).tolist(), empty.device, on_cpu.is_shared(), sender.exitcode)
     for tensor in nested:
         print(tensor.device, [part.sum().item() for part in tensor.unbind()])
-    del whole, view, nested, tensor
+    del whole, view, empty, nested, tensor
     torch.npu.empty_cache()
     print(torch.npu.memory_reserved())
 """

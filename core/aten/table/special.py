@@ -3,7 +3,7 @@
 import math
 
 from tools.codegen import formula as f
-from tools.codegen.formula import Scalar, where
+from tools.codegen.formula import Operand, Scalar, where
 from tools.codegen.rows import FLOATS, pointwise
 
 SQRT_PI = math.sqrt(math.pi)
@@ -116,7 +116,7 @@ def trigamma(x):
 def scaled_bessel_i(order, x):
     """exp(-|x|) I(x): the power series up to 18, and the asymptotic one beyond."""
     size, quarter = abs(x), x * x / 4
-    near = 1.0
+    near: Operand = 1.0
     for k in range(36, 0, -1):
         near = f.fma(near * quarter, 1 / (k * (k + order)), 1)
     terms = [math.prod(((2 * j - 1) ** 2 - 4 * order) / (8 * j) for j in range(1, k + 1)) for k in range(20)]

@@ -6,7 +6,7 @@ from npukit._decompositions.registry import FLOATS, REAL, decomposition, overloa
 
 OF_FLOATS = """
     binary_cross_entropy binary_cross_entropy_backward huber_loss huber_loss_backward mse_loss mse_loss_backward
-    smooth_l1_loss smooth_l1_loss_backward multi_margin_loss multilabel_margin_loss_forward
+    smooth_l1_loss smooth_l1_loss_backward multi_margin_loss
     glu glu_backward log_sigmoid_backward _prelu_kernel_backward renorm
     im2col col2im
 """

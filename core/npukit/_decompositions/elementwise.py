@@ -23,11 +23,13 @@ MOST_STEPS = 32
 BITS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
-def spaced(start: complex, end: complex, steps: int, out: Tensor) -> Tensor:
+def spaced(start: Any, end: Any, steps: int, out: Tensor) -> Tensor:
     """Counted from the nearer end, so that both are exact."""
     torch._check(steps >= 0, lambda: "number of steps must be non-negative")
     if isinstance(start, complex) or isinstance(end, complex):
         raise DeclinedError
+    if not out.is_floating_point():
+        start, end = int(start), int(end)
     index = torch.arange(steps, dtype=widest_float(out), device=out.device)
     step = (end - start) / max(steps - 1, 1)
     return torch.where(index < max(steps // 2, 1), start + step * index, end - step * (steps - 1 - index))
@@ -38,8 +40,6 @@ def fill_flat(out: Tensor, values: Tensor) -> Tensor:
 
 
 def linspace(start: Any, end: Any, steps: int, *, out: Tensor) -> Tensor:
-    if not out.is_floating_point() and not isinstance(start + end, complex):
-        start, end = int(start), int(end)
     return fill_flat(out, spaced(start, end, steps, out))
 
 
@@ -81,6 +81,38 @@ def normal(mean: Any, std: Any = 1.0, *, generator: torch.Generator | None = Non
     tensors = [value for value in (mean, std) if isinstance(value, Tensor)]
     noise = tensors[0].new_empty(torch.broadcast_tensors(*tensors)[0].shape).normal_(generator=generator)
     return noise.mul_(std).add_(mean)
+
+
+@decomposition("_standard_gamma", FLOATS)
+def standard_gamma(shape: Tensor, generator: torch.Generator | None = None) -> Tensor:
+    """Marsaglia and Tsang's method, which accepts nineteen draws in twenty. It needs a shape of at least 1."""
+    alpha = widened(shape)
+
+    def uniform() -> Tensor:
+        return 1 - torch.empty_like(alpha).uniform_(generator=generator)
+
+    d = alpha + (alpha < 1) - 1 / 3
+    draws, waiting = d.clone(), (alpha > 0) & alpha.isfinite()
+    while waiting.any():
+        z = torch.empty_like(alpha).normal_(generator=generator)
+        v = (1 + z / (9 * d).sqrt()) ** 3
+        accepted = waiting & (uniform().log() < z * z / 2 + d * (1 - v + v.log()))
+        draws, waiting = torch.where(accepted, d * v, draws), waiting & ~accepted
+    draws = torch.where(alpha < 1, draws * uniform() ** (1 / alpha), draws)
+    return draws.to(shape.dtype).clamp_(min=torch.finfo(shape.dtype).tiny)
+
+
+@decomposition("_sample_dirichlet", FLOATS)
+def dirichlet(alpha: Tensor, generator: torch.Generator | None = None) -> Tensor:
+    # In the widest float, since small concentrations give draws that all underflow in a narrower one.
+    draws, limits = standard_gamma(alpha.to(widest_float(alpha)), generator), torch.finfo(alpha.dtype)
+    return (draws / draws.sum(-1, keepdim=True)).to(alpha.dtype).clamp_(limits.tiny, 1 - limits.eps / 2)
+
+
+@decomposition("binomial", {torch.float16, torch.bfloat16})
+def binomial(count: Tensor, p: Tensor, generator: torch.Generator | None = None) -> Tensor:
+    """The CPU has no kernel for halves to fall back to."""
+    return torch.binomial(count.float(), p.float(), generator).to(count.dtype)
 
 
 @decomposition("rrelu_with_noise", FLOATS)

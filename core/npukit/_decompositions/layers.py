@@ -6,6 +6,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch._decomp import decomposition_table
 
 from npukit._decompositions.registry import FLOATS, REAL, DeclinedError, decomposition, deliver, widened
 
@@ -65,6 +66,12 @@ def multi_margin_backward(
     )
     slopes = slopes if weight is None else slopes * weight.reshape(-1)[target]
     return slopes.scatter(1, target, -slopes.sum(1, keepdim=True)).view(x.shape)
+
+
+@decomposition("multilabel_margin_loss_forward", FLOATS)
+def multilabel_margin(x: Tensor, target: Tensor, reduction: int) -> tuple[Tensor, Tensor]:
+    loss, is_target = decomposition_table[torch.ops.aten.multilabel_margin_loss_forward.default](x, target, reduction)
+    return loss.squeeze() if x.dim() < 2 else loss, is_target
 
 
 @decomposition("multilabel_margin_loss_backward", FLOATS)

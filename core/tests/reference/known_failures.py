@@ -21,6 +21,29 @@ KNOWN_FAILURES = {
     "ops": [
         Failure("to_sparse sparse.mm.reduce sparse.sampled_addmm", "npu has no sparse tensors."),
         Failure(FFTS, "The fallback has no FFT of halves, which CUDA has for powers of two.", "cuda"),
+        Failure(
+            "native_batch_norm _native_batch_norm_legit _batch_norm_with_update",
+            "The saved statistics are halves, as the CPU's are. Their rounding shows in a gradient that is exactly 0.",
+            "float16",
+            only_in_full=True,
+        ),
+        Failure(
+            "cov",
+            "The gradient of the float32 weights is summed in halves, but is held to the tolerance of float32.",
+            "float16",
+            only_in_full=True,
+        ),
+        Failure(
+            "nn.functional.avg_pool3d",
+            "Integers fall back, and the CPU's kernel does not write to an `out` that has gaps.",
+            "int64",
+        ),
+        Failure(
+            "nn.functional.linear_cross_entropy.chunked nn.functional.linear_cross_entropy.chunked_none",
+            "Torch chooses by the device's type how much of this to compute in halves.",
+            "float16 bfloat16",
+            only_in_full=True,
+        ),
     ],
     "modules": [],
     "optimizers": [],

@@ -21,8 +21,7 @@ OPTIMIZERS = {info.optim_cls.__name__: info for info in optim_db if not info.onl
 
 
 def is_random(module):
-    drops = any(getattr(part, "dropout", 0) not in (0, False) and part.training for part in module.modules())
-    return drops or isinstance(module, torch.nn.FractionalMaxPool2d | torch.nn.FractionalMaxPool3d)
+    return any(getattr(part, "dropout", 0) not in (0, False) and part.training for part in module.modules())
 
 
 def call_module(module, inputs):
@@ -44,7 +43,11 @@ def test_module(name, mode):
     info, training = MODULES[name], mode == "train"
     samples = list(info.module_inputs_func(info, "cpu", torch.float32, requires_grad=True, training=training))
     for sample in random.Random(0).sample(samples, min(len(samples), MOST_SAMPLES)):
-        module = info.module_cls(*sample.constructor_input.args, **sample.constructor_input.kwargs).train(training)
+        module = (
+            info.module_cls(*sample.constructor_input.args, **sample.constructor_input.kwargs).float().train(training)
+        )
+        if info.is_lazy:
+            module(*sample.forward_input.args)
         try:
             call_module(module, sample.forward_input).run()
         except RuntimeError as error:
@@ -80,7 +83,7 @@ def test_optimizer(name, kind):
         if options.get("foreach") and any(isinstance(value, torch.Tensor) for value in tree_leaves(options)):
             continue  # Torch refuses a tensor there, unless it is capturable.
         weights, targets = ([torch.randn(5, 40), torch.randn(3, 4).t()] for _ in range(2))
-        weights[1] = weights[1].contiguous() if kind == "fused" else weights[1]
+        weights[1] = weights[1].contiguous() if kind == "fused" or name == "LBFGS" else weights[1]
         npukit.reset_counts()
         Check(lambda *tensors, options=options: train(options, *tensors), (weights, targets)).run()
         assert not npukit.fallback_counts() or (name, kind) == ("Adagrad", "fused")

@@ -209,6 +209,8 @@ class Backward final : public Attention {
     out.Read(QueryRows(at, first_ + kOut));
     out.Set(NPUKIT_OP_MUL, out, grad_out);
     grad_query.Clear();
+    // With a whole row at hand, its total and mean need not come from the forward's results, which were rounded.
+    const bool whole = VisibleKeys(at) <= kKeys;
     T log_sum[kQueries];
     double mean[kQueries] = {};  // Of each row's gradients, by its weights.
     ReadMatrix(QueryRows(at, first_ + kLogSumExp), log_sum, at.count);
@@ -218,7 +220,8 @@ class Backward final : public Attention {
     for (int64_t key = 0; key < VisibleKeys(at); key += kKeys) {
       Block<T> weights = Scores(at, queries, key), kept = weights, grad(scratch[3], at.count, weights.columns);
       for (int64_t i = 0; i < at.count; ++i) {
-        ExpAndSum(weights.row(i), weights.columns, log_sum[i] == -INFINITY ? 0 : log_sum[i]);
+        const T total = ExpAndSum(weights.row(i), weights.columns, log_sum[i] == -INFINITY ? 0 : log_sum[i]);
+        if (whole && total > 0) weights.UpdateRow(i, NPUKIT_OP_DIV, Constant<T>(total));
       }
       if (dropout_ > 0) Drop(at, key, weights, kept = Block<T>(scratch[4], at.count, weights.columns));
       AddAnyProduct(kept.matrix().Transposed(), grad_out.matrix(), grad_value.row(key), grad_value.pitch);
@@ -226,8 +229,7 @@ class Backward final : public Attention {
       grad.AddProduct(grad_out.matrix(), KeyRows(at, first_ + kValue, key, grad.columns).Transposed());
       grad.Set(NPUKIT_OP_MUL, grad, kept);
       for (int64_t i = 0; i < at.count; ++i) {
-        // With the whole row at hand, its mean need not come from an output that was rounded to a half.
-        if (VisibleKeys(at) <= kKeys) sum(&(mean[i] = 0), grad.row(i), 1, grad.columns);
+        if (whole) sum(&(mean[i] = 0), grad.row(i), 1, grad.columns);
         weights.UpdateRow(i, NPUKIT_OP_MUL, Constant<T>(mean[i]));
       }
       grad.Set(NPUKIT_OP_SUB, grad, weights);

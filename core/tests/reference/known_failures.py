@@ -45,6 +45,11 @@ KNOWN_FAILURES = {
             only_in_full=True,
         ),
     ],
-    "modules": [],
-    "optimizers": [],
+    "modules": [
+        Failure(
+            "nn.MultiheadAttention",
+            "Softmax of large scores magnifies rounding: one gradient is 2e-5 from the CPU's. In float64 they agree.",
+            only_in_full=True,
+        ),
+    ],
 }

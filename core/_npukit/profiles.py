@@ -69,7 +69,7 @@ def _quantity(value: object, units: Mapping[str, float]) -> float | None:
 
 
 def _name(value: object) -> str:
-    if isinstance(value, str) and value.strip() and value.isprintable() and len(value.encode()) < 64:
+    if isinstance(value, str) and value.strip() and min(value) >= " " and len(value.encode()) < 64:
         return value
     raise _BadValueError("Choose a line of text, of at most 63 bytes")
 

@@ -115,6 +115,11 @@ def test_a_bad_profile_names_the_cause(text, message, tmp_path):
         profiles.load(str(path))
 
 
+def test_a_name_is_any_line_of_text(tmp_path):
+    (path := tmp_path / "chip.toml").write_text('name = "Edge\\u00a0chip"')
+    assert profiles.load(str(path)).name == "Edge\N{NO-BREAK SPACE}chip"
+
+
 def test_a_driver_is_found_through_its_entry_point(tmp_path, monkeypatch):
     (info := tmp_path / "vendor-1.dist-info").mkdir()
     (info / "METADATA").write_text("Name: vendor\nVersion: 1\n")

@@ -103,7 +103,7 @@ def test_batch_norm_backward_in_channels_last():
         return torch.autograd.grad(out, leaves, upstream.to(device).contiguous(memory_format=grad_format))
 
     for grad_format in (torch.contiguous_format, torch.channels_last):
-        for actual, expected in zip(gradients(DEVICE, grad_format), gradients("cpu", grad_format)):
+        for actual, expected in zip(gradients(DEVICE, grad_format), gradients("cpu", grad_format), strict=True):
             close(actual, expected)
 
 
@@ -207,7 +207,7 @@ def test_embedding_index_out_of_range_raises():
     """An index out of range that quietly gives zeros."""
     table = torch.randn(5, 4)
     for bad in (5, -1):
-        with pytest.raises((IndexError, RuntimeError), match="(?i)index|range|bound"):
+        with pytest.raises((IndexError, RuntimeError), match=r"index -?\d is out of range"):
             F.embedding(dev(torch.tensor([1, bad])), dev(table)).cpu()
     exact(F.embedding(dev(torch.tensor([4, 0])), dev(table)), table[[4, 0]])
 

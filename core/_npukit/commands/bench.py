@@ -59,6 +59,7 @@ class Contender:
 def measure(case: str, options: argparse.Namespace) -> dict[str, Any]:
     with ExitStack() as stack:
         print(f"{case}: warming up", end="", file=sys.stderr, flush=True)
+        stack.callback(print, file=sys.stderr)  # Ends the line of progress, before an error too.
         contenders = {device: Contender(stack, case, device, options.model) for device in ("cpu", "npu")}
         pairs = zip(contenders["npu"].output, contenders["cpu"].output, strict=True)
         if not all(math.isclose(ours, theirs, rel_tol=1e-3, abs_tol=1e-3) for ours, theirs in pairs):
@@ -68,7 +69,6 @@ def measure(case: str, options: argparse.Namespace) -> dict[str, Any]:
             for device, contender in contenders.items():
                 seconds[device].append(contender.time())
             print(".", end="", file=sys.stderr, flush=True)
-        print(file=sys.stderr)
     # Neighbouring turns meet the same noise, so each round gives a ratio of its own.
     ratios = [cpu / npu for cpu, npu in zip(seconds["cpu"], seconds["npu"], strict=True)]
     return {"seconds": seconds, "speedups": ratios, "speedup": statistics.median(ratios), "goal": CASES[case].goal}

@@ -57,8 +57,8 @@ Block* CachingAllocator::AllocateShared(uint64_t size, Stream& stream, int given
                                      " cannot share memory between processes. Send tensor.cpu() instead.");
   }
   std::lock_guard lock(mutex_);
-  if (size + Current(Stats::kReservedBytes) > Limit()) CollectFinished(true), MergeRecent(), ReleaseSegments();
-  if (size + Current(Stats::kReservedBytes) > Limit()) throw OutOfMemory(size);
+  if (!HasRoom(size)) ReleaseUnused();
+  if (!HasRoom(size)) throw OutOfMemory(size);
   npukit_allocation* allocation;
   void* address = nullptr;
   int32_t descriptor = -1;
@@ -160,7 +160,7 @@ Block* CachingAllocator::TakeFree(const Key& wanted) {
 
 Block* CachingAllocator::Grow(const Key& wanted, Stream& stream, bool exactly) {
   const uint64_t size = exactly ? wanted.size : SegmentSize(wanted.size);
-  if (size > device_.info.largest_allocation || size + Current(Stats::kReservedBytes) > Limit()) return nullptr;
+  if (size > device_.info.largest_allocation || !HasRoom(size)) return nullptr;
   npukit_allocation* allocation;
   void* address = nullptr;
   const npukit_status status = device_.driver.allocate(device_.ordinal, size, &allocation, &address);
@@ -258,6 +258,10 @@ void CachingAllocator::ReleaseSegments() {
 
 void CachingAllocator::EmptyCache() {
   std::lock_guard lock(mutex_);
+  ReleaseUnused();
+}
+
+void CachingAllocator::ReleaseUnused() {
   CollectFinished(true);
   MergeRecent();
   ReleaseSegments();

@@ -86,12 +86,14 @@ class NPUKIT_API CachingAllocator {
   void Withdraw(Block* block);
   void CollectFinished(bool wait);
   void ReleaseSegments();
+  void ReleaseUnused();
   void Count(MemoryStats::Kind kind, const Segment& segment, int64_t amount) {
     stats_.stats[kind][MemoryStats::kAll].Change(amount);
     stats_.stats[kind][segment.pool].Change(amount);
   }
   uint64_t Current(MemoryStats::Kind kind) const { return stats_.stats[kind][MemoryStats::kAll].current; }
   uint64_t Limit() const;
+  bool HasRoom(uint64_t size) const { return size + Current(MemoryStats::kReservedBytes) <= Limit(); }
   Error OutOfMemory(uint64_t size) const;
 
   Device& device_;

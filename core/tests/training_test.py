@@ -92,8 +92,7 @@ LARGEST_GAP = math.sqrt(math.log(2e6) / 2 / DRAWS)
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
 @pytest.mark.parametrize("family", [*CONTINUOUS, *DISCRETE], ids=lambda family: family.__name__)
-def test_distributions(family, dtype, monkeypatch):
-    monkeypatch.setenv("NPUKIT_FALLBACK", "allow")  # For Poisson and Binomial.
+def test_distributions(family, dtype):
     values = (CONTINUOUS | DISCRETE)[family]
     draws = family(*parameters(*values, dtype=dtype)).sample([DRAWS]).cpu().double()
     exact = family(*(torch.tensor(value, dtype=torch.float64) for value in values))
@@ -106,6 +105,16 @@ def test_distributions(family, dtype, monkeypatch):
     # Draws are rounded to the dtype, and so is the uniform number behind some of them.
     slack = 2 * torch.finfo(dtype).eps
     assert ((draws[:, None] <= points).double().mean(0) - expected).abs().max() < LARGEST_GAP + slack
+
+
+def test_counts_at_the_ends_of_their_ranges():
+    trials, p = parameters([0, 7, 7, 1e6], [0.5, 0, 1, 0.25], dtype=torch.float32)
+    draws = torch.binomial(trials.expand(999, 4), p.expand(999, 4)).cpu()
+    assert (draws[:, :3] == torch.tensor([0, 0, 7])).all()
+    assert draws[:, 3].mean() == pytest.approx(25e4, abs=70) and draws[:, 3].std() == pytest.approx(433, rel=0.1)
+    draws = torch.poisson(torch.tensor([0, 1e6], device="npu").expand(999, 2)).cpu()
+    assert draws[:, 0].max() == 0
+    assert draws[:, 1].mean() == pytest.approx(1e6, abs=160) and draws[:, 1].std() == pytest.approx(1000, rel=0.1)
 
 
 @pytest.mark.parametrize("replacement", [False, True])

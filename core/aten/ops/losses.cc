@@ -1,4 +1,4 @@
-// Loss functions.
+// Losses whose targets are classes.
 #include <ATen/core/Reduction.h>
 
 #include "core/aten/launch/rowwise.h"
@@ -54,6 +54,36 @@ void NegativeLogLikelihoodBackward(const Tensor& grad, const Tensor& scores, con
   k.Launch();
 }
 
+// Over the samples and their classes.
+class Margins : public Kernel {
+ public:
+  Margins(const Tensor& self, const Tensor& target, const Scalar& p, const Scalar& margin,
+          const OptionalTensor& weights, bool reduces)
+      : Kernel(self, {self.dim() == 2 ? self.size(0) : 1, self.dim() ? self.size(-1) : 1}, reduces ? 3 : 2),
+        classes(self.dim() ? self.size(-1) : 1) {
+    TORCH_CHECK(p.equal(1) || p.equal(2), "only p == 1 and p == 2 supported");
+    TORCH_CHECK(self.dim() <= 2 && classes > 0,
+                "Expected non-empty vector or matrix with optional 0-dim batch size, but got: ", self.sizes());
+    const int64_t samples = self.dim() == 2 ? self.size(0) : 1;
+    TORCH_CHECK(target.dim() <= 1 && target.numel() == samples, "inconsistent target size, expected ", samples,
+                " but got ", target.sizes());
+    TORCH_CHECK(target.scalar_type() == at::kLong, "expected scalar type Long but found ", target.scalar_type());
+    TORCH_CHECK(!IsGiven(weights) || (weights->dim() <= 1 && weights->numel() == classes),
+                "inconsistent weight size, expected ", classes, " but got ", weights->sizes());
+    const DType type = vm::ValueType(Require(self.scalar_type(), vm::kFloats));
+    const Value label = Load(At(target, {axis(0)})), valid = Check(label, classes);
+    const Value right = Load(self.dim() == 2 ? At(self, {axis(0), label}) : At(self, {label}), valid);
+    is_label = Index(axis(1)) == label;
+    const Value lead = Number(margin, type) - right;
+    gap = where(is_label, 0, maximum(lead + Load(self), 0));
+    weight = IsGiven(weights) ? Load(At(*weights, {label}), valid) : code.Cast(1, type);
+    weight = weight / Real(classes, type);
+  }
+
+  const int64_t classes;
+  Value is_label, gap, weight;
+};
+
 Tensor OrUndefined(at::OptionalTensorRef tensor) { return tensor.has_value() ? *tensor : Tensor(); }
 
 }  // namespace
@@ -91,6 +121,29 @@ Tensor NllLoss2dBackward(const Tensor& grad, const Tensor& self, const Tensor& t
   NegativeLogLikelihoodBackward(grad, self, target, weight.value_or(Tensor()), reduction, ignored, total_weight,
                                 grad_input);
   return grad_input;
+}
+
+Tensor MultiMargin(const Tensor& self, const Tensor& target, const Scalar& p, const Scalar& margin,
+                   const OptionalTensor& weight, int64_t reduction) {
+  const bool reduces = reduction != at::Reduction::None || target.dim() == 0;
+  Margins k(self, target, p, margin, weight, reduces);
+  const Tensor out = NewTensor(reduces ? IntArrayRef() : target.sizes(), self.options());
+  const Value sum = k.Sum((p.equal(2) ? k.gap * k.gap : k.gap) * k.weight);
+  k.Store(k.At(out, {k.axis(0)}), reduction == at::Reduction::Mean ? sum / k.Real(target.numel(), sum.type()) : sum);
+  k.Launch();
+  return out;
+}
+
+Tensor MultiMarginBackward(const Tensor& grad, const Tensor& self, const Tensor& target, const Scalar& p,
+                           const Scalar& margin, const OptionalTensor& weight, int64_t reduction) {
+  Margins k(self, target, p, margin, weight, false);
+  const Tensor out = NewTensor(self.sizes(), self.options());
+  Value slope = k.weight * k.Load(k.At(grad, {k.axis(0)}));
+  if (reduction == at::Reduction::Mean) slope = slope / k.Real(target.numel(), slope.type());
+  slope = slope * (p.equal(2) ? 2 * k.gap : k.gap > 0);
+  k.Store(out, where(k.is_label, -k.Sum(slope), slope));
+  k.Launch();
+  return out;
 }
 
 }  // namespace npukit::aten

@@ -94,6 +94,22 @@ void Sgd(at::TensorList parameters, at::TensorList grads, at::TensorList buffers
   }
 }
 
+void Adagrad(at::TensorList parameters, at::TensorList grads, at::TensorList sums, at::TensorList steps,
+             const Rate& rate, double rate_decay, double decay, double eps, bool maximize, const OptionalTensor& scale,
+             const OptionalTensor& overflowed) {
+  CheckLists(parameters, {grads, sums, steps});
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    Step k(parameters[i], grads[i], maximize, scale, overflowed);
+    const Value g = decay == 0 ? k.gradient : fma(k.weight, k.Real(decay, k.type), k.gradient);
+    const Value sum = fma(g, g, k.Load(sums[i])), spread = sqrt(sum) + k.Real(eps, k.type);
+    const Value before = k.Single(steps[i], k.type) - 1, slowing = fma(before, k.Real(rate_decay, k.type), 1);
+    k.Update(sums[i], sum);
+    const Value lr = k.Of(rate) / slowing;
+    k.Update(parameters[i], k.weight - lr * g / spread);
+    k.Launch();
+  }
+}
+
 }  // namespace
 
 #define NPUKIT_ADAM(Name, decoupled, RateType)                                                                        \
@@ -103,14 +119,19 @@ void Sgd(at::TensorList parameters, at::TensorList grads, at::TensorList buffers
     Adam(decoupled, parameters, grads, means, squares, peaks, steps, rate, beta1, beta2, decay, eps, amsgrad,         \
          maximize, scale, overflowed);                                                                                \
   }
-#define NPUKIT_OPTIMIZERS(RateType)                                                                            \
-  NPUKIT_ADAM(FusedAdam, false, RateType)                                                                      \
-  NPUKIT_ADAM(FusedAdamW, true, RateType)                                                                      \
-  void FusedSgd(at::TensorList parameters, at::TensorList grads, at::TensorList buffers, double decay,         \
-                double momentum, RateType rate, double dampening, bool nesterov, bool maximize, bool is_first, \
-                const OptionalTensor& scale, const OptionalTensor& overflowed) {                               \
-    Sgd(parameters, grads, buffers, decay, momentum, rate, dampening, nesterov, maximize, is_first, scale,     \
-        overflowed);                                                                                           \
+#define NPUKIT_OPTIMIZERS(RateType)                                                                             \
+  NPUKIT_ADAM(FusedAdam, false, RateType)                                                                       \
+  NPUKIT_ADAM(FusedAdamW, true, RateType)                                                                       \
+  void FusedAdagrad(at::TensorList parameters, at::TensorList grads, at::TensorList sums, at::TensorList steps, \
+                    RateType rate, double rate_decay, double decay, double eps, bool maximize,                  \
+                    const OptionalTensor& scale, const OptionalTensor& overflowed) {                            \
+    Adagrad(parameters, grads, sums, steps, rate, rate_decay, decay, eps, maximize, scale, overflowed);         \
+  }                                                                                                             \
+  void FusedSgd(at::TensorList parameters, at::TensorList grads, at::TensorList buffers, double decay,          \
+                double momentum, RateType rate, double dampening, bool nesterov, bool maximize, bool is_first,  \
+                const OptionalTensor& scale, const OptionalTensor& overflowed) {                                \
+    Sgd(parameters, grads, buffers, decay, momentum, rate, dampening, nesterov, maximize, is_first, scale,      \
+        overflowed);                                                                                            \
   }
 
 NPUKIT_OPTIMIZERS(double)

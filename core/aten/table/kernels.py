@@ -137,8 +137,31 @@ kernel("_thnn_fused_gru_cell_backward", "GruCellBackward")
 kernel("_fused_adam_ _fused_adam_.tensor_lr", "FusedAdam", checks_devices=False)
 kernel("_fused_adamw_ _fused_adamw_.tensor_lr", "FusedAdamW", checks_devices=False)
 kernel("_fused_sgd_ _fused_sgd_.tensor_lr", "FusedSgd", checks_devices=False)
+kernel("_fused_adagrad_ _fused_adagrad_.tensor_lr", "FusedAdagrad", checks_devices=False)
+
+# foreach.cc, which registers the _foreach_ ops itself.
+kernel("_amp_foreach_non_finite_check_and_unscale_", "UnscaleGradients", checks_devices=False)
+kernel("_amp_update_scale_", "UpdateScale")
+
+# ctc.cc
+kernel("_ctc_loss _ctc_loss.Tensor", "CtcLoss", checks_devices=False)
+kernel("_ctc_loss_backward _ctc_loss_backward.Tensor", "CtcLossBackward", checks_devices=False)
+
+# pointwise_losses.cc
+for name, function in {
+    "mse_loss": "SquaredError",
+    "smooth_l1_loss": "SmoothL1",
+    "huber_loss": "HuberLoss",
+    "soft_margin_loss": "SoftMargin",
+    "binary_cross_entropy": "CrossEntropy",
+}.items():
+    kernel(name, function)
+    kernel(f"{name}_backward", f"{function}Backward")
+kernel("binary_cross_entropy_with_logits", "CrossEntropyOfLogits")
 
 # losses.cc
+kernel("multi_margin_loss", "MultiMargin")
+kernel("multi_margin_loss_backward", "MultiMarginBackward")
 kernel("nll_loss2d_forward", "NllLoss2d")
 kernel("nll_loss2d_backward", "NllLoss2dBackward")
 kernel("nll_loss_forward", "NllLoss")

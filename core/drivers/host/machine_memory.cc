@@ -22,6 +22,14 @@ void WithWidth(int dtype, Visit visit) {
   }
 }
 
+// Most tiles lie wholly on one side of a mask.
+Tile Simplified(Tile predicate, size_t count) {
+  if (predicate.is_splat()) return predicate;
+  const auto* flags = static_cast<const int32_t*>(predicate.data);
+  if (std::memcmp(flags, flags + 1, (count - 1) * sizeof *flags) != 0) return predicate;
+  return Tile::Splat(flags[0] ? static_cast<const void*>(&kTrue) : kZeros);
+}
+
 Matrix Line(void* data, int dtype, size_t count) {
   return {static_cast<std::byte*>(data), DType(dtype), 1, int64_t(count), 0, 1};
 }
@@ -48,7 +56,7 @@ Machine::Window Machine::Locate(const vm::Instruction& access, const Shape& shap
   int64_t first = window.origin;
   if (vm::IsGuarded(access)) {
     if (vm::HasArg(access, 1)) window.offsets = tiles_[access.args[1]];
-    if (vm::HasArg(access, 2)) window.enabled = tiles_[access.args[2]];
+    if (vm::HasArg(access, 2)) window.enabled = Simplified(tiles_[access.args[2]], shape.count);
     if (!window.offsets.is_splat()) return window;
     first = uint64_t(first) + window.offsets.at<int64_t>(0);
     __int128 least = first, greatest = first;

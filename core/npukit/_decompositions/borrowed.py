@@ -4,12 +4,7 @@ from torch._decomp import decomposition_table
 
 from npukit._decompositions.registry import FLOATS, REAL, decomposition, overload_named
 
-OF_FLOATS = """
-    binary_cross_entropy binary_cross_entropy_backward huber_loss huber_loss_backward mse_loss mse_loss_backward
-    smooth_l1_loss smooth_l1_loss_backward multi_margin_loss
-    glu glu_backward log_sigmoid_backward _prelu_kernel_backward renorm
-    im2col col2im
-"""
+OF_FLOATS = "glu glu_backward log_sigmoid_backward _prelu_kernel_backward renorm im2col col2im"
 OF_ANY = """
     count_nonzero.dim_IntList nan_to_num nansum rsub.Tensor remainder.Scalar_Tensor mvlgamma
     channel_shuffle unfold_backward trace tril_indices triu_indices linalg_cross

@@ -44,30 +44,6 @@ for name in ("mm", "bmm", "addmm", "baddbmm"):
     decomposition(f"{name}.dtype {name}.dtype_out", FLOATS)(with_result_dtype(getattr(torch, name)))
 
 
-def per_sample(grad: Tensor, scores: Tensor, reduction: int) -> Tensor:
-    """The gradient of each term of a margin loss, as a column."""
-    return grad.reshape(-1, 1) / (scores.numel() if reduction == MEAN else scores.size(1))
-
-
-@decomposition("multi_margin_loss_backward", FLOATS)
-def multi_margin_backward(
-    grad: Tensor,
-    x: Tensor,
-    target: Tensor,
-    p: float,
-    margin: float,
-    weight: Tensor | None = None,
-    reduction: int = MEAN,
-) -> Tensor:
-    scores, target = torch.atleast_2d(x), target.reshape(-1, 1)
-    gaps = (margin - scores.gather(1, target) + scores).scatter_(1, target, 0)
-    slopes = torch.where(gaps > 0, gaps * 2 if p == 2 else torch.ones_like(gaps), 0) * per_sample(
-        grad, scores, reduction
-    )
-    slopes = slopes if weight is None else slopes * weight.reshape(-1)[target]
-    return slopes.scatter(1, target, -slopes.sum(1, keepdim=True)).view(x.shape)
-
-
 @decomposition("multilabel_margin_loss_forward", FLOATS)
 def multilabel_margin(x: Tensor, target: Tensor, reduction: int) -> tuple[Tensor, Tensor]:
     loss, is_target = decomposition_table[torch.ops.aten.multilabel_margin_loss_forward.default](x, target, reduction)
@@ -81,7 +57,8 @@ def multilabel_margin_backward(grad: Tensor, x: Tensor, target: Tensor, reductio
     violated = (1 - scores.gather(1, classes)[:, :, None] + scores[:, None] > 0) & listed[:, :, None]
     violated &= is_target.view(scores.shape)[:, None] == 0
     counts = violated.sum(1).scatter_add_(1, classes, -violated.sum(2))
-    return (counts * per_sample(grad, scores, reduction)).view(x.shape)
+    per_term = grad.reshape(-1, 1) / (scores.numel() if reduction == MEAN else scores.size(1))
+    return (counts * per_term).view(x.shape)
 
 
 @decomposition("embedding_renorm_", FLOATS)

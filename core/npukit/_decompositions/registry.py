@@ -36,10 +36,10 @@ def register(op: Any, function: Callable[..., Any], dtypes: set[torch.dtype]) ->
     before = torch.library.get_kernel(op, KEY)
 
     def kernel(keys: torch.DispatchKeySet, *args: Any, **kwargs: Any) -> Any:
-        tensors = [value for value in (*args, *kwargs.values()) if isinstance(value, Tensor)]
-        served = all(tensor.dtype in (REAL if i else dtypes) for i, tensor in enumerate(tensors))
         if getattr(_thread, "declined", False):
             return before.call_boxed(keys, *args, **kwargs)
+        tensors = [value for value in (*args, *kwargs.values()) if isinstance(value, Tensor)]
+        served = all(tensor.dtype in (REAL if i else dtypes) for i, tensor in enumerate(tensors))
         if served and kwargs.get("dtype") in (None, *REAL):
             try:
                 return function(*args, **kwargs)

@@ -45,6 +45,7 @@ KNOWN_FAILURES = {
             only_in_full=True,
         ),
     ],
+    "optimizers": [],
     "modules": [
         Failure(
             "nn.MultiheadAttention",

@@ -10,11 +10,13 @@ from torch.testing._internal.common_optimizers import optim_db
 from torch.utils._pytree import tree_leaves
 
 import npukit
-from core.tests.reference.compare import Check, tensors_in
+from core.tests.reference.compare import Check, tensors_in, widened
 from core.tests.reference.share import MOST_SAMPLES, cases
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
+FLOATS = ["float32", "float64", "float16", "bfloat16"]
+VARIANTS = [f"{mode}-{dtype}" for mode in ("train", "eval") for dtype in FLOATS]
 MODULES = {info.name: info for info in module_db}
 # SparseAdam needs sparse gradients, which npu lacks.
 OPTIMIZERS = {info.optim_cls.__name__: info for info in optim_db if not info.only_supports_sparse_grads}
@@ -37,17 +39,23 @@ def call_module(module, inputs):
     return Check(call, (state, inputs.args, inputs.kwargs), on_cpu, values=not is_random(module), strides=False)
 
 
-@pytest.mark.parametrize(("name", "mode"), list(cases("modules", MODULES, lambda _: ["train", "eval"], "train")))
-def test_module(name, mode):
+@pytest.mark.parametrize(("name", "variant"), list(cases("modules", MODULES, lambda _: VARIANTS, "train-float32")))
+def test_module(name, variant):
     torch.manual_seed(0)
-    info, training = MODULES[name], mode == "train"
-    samples = list(info.module_inputs_func(info, "cpu", torch.float32, requires_grad=True, training=training))
+    mode, dtype = variant.split("-")
+    info, training, dtype = MODULES[name], mode == "train", getattr(torch, dtype)
+    samples = list(info.module_inputs_func(info, "cpu", dtype, requires_grad=True, training=training))
     for sample in random.Random(0).sample(samples, min(len(samples), MOST_SAMPLES)):
-        module = (
-            info.module_cls(*sample.constructor_input.args, **sample.constructor_input.kwargs).float().train(training)
-        )
-        if info.is_lazy:
-            module(*sample.forward_input.args)
+        module = info.module_cls(*sample.constructor_input.args, **sample.constructor_input.kwargs)
+        module.to(dtype).train(training)
+        try:
+            if info.is_lazy:
+                module(*sample.forward_input.args)
+            call_module(module, sample.forward_input).on("cpu")
+        except RuntimeError:
+            if dtype.itemsize > 2:
+                raise
+            continue  # The CPU lacks this one in halves.
         try:
             call_module(module, sample.forward_input).run()
         except RuntimeError as error:
@@ -55,14 +63,16 @@ def test_module(name, mode):
 
 
 def implementations(info):
-    return ["single", *(kind for kind in ("foreach", "fused") if kind in info.supported_impls)]
+    kinds = ["single", *(kind for kind in ("foreach", "fused") if kind in info.supported_impls)]
+    return [f"{kind}-{dtype}" for kind in kinds for dtype in FLOATS]
 
 
 @pytest.mark.parametrize(
-    ("name", "kind"), [(n, kind) for n, info in OPTIMIZERS.items() for kind in implementations(info)]
+    ("name", "variant"),
+    list(cases("optimizers", OPTIMIZERS, implementations, "single-float32", "foreach-float32", "fused-float32")),
 )
-def test_optimizer(name, kind):
-    info = OPTIMIZERS[name]
+def test_optimizer(name, variant):
+    info, (kind, dtype) = OPTIMIZERS[name], variant.split("-")
 
     def train(options, weights, targets):
         optimizer = info.optim_cls([weight.requires_grad_() for weight in weights], **copy.deepcopy(options))
@@ -82,8 +92,10 @@ def test_optimizer(name, kind):
         options = sample.kwargs | ({} if kind == "single" else {kind: True})
         if options.get("foreach") and any(isinstance(value, torch.Tensor) for value in tree_leaves(options)):
             continue  # Torch refuses a tensor there, unless it is capturable.
-        weights, targets = ([torch.randn(5, 40), torch.randn(3, 4).t()] for _ in range(2))
+        weights, targets = widened(
+            [[torch.randn(5, 40), torch.randn(3, 4).t()] for _ in range(2)], getattr(torch, dtype)
+        )
         weights[1] = weights[1].contiguous() if kind == "fused" or name == "LBFGS" else weights[1]
         npukit.reset_counts()
         Check(lambda *tensors, options=options: train(options, *tensors), (weights, targets)).run()
-        assert not npukit.fallback_counts() or (name, kind) == ("Adagrad", "fused")
+        assert not npukit.fallback_counts()

@@ -11,12 +11,12 @@ EVERYTHING = os.environ.get("TEST_EVERYTHING") == "1"
 MOST_SAMPLES = 10**6 if EVERYTHING else 4
 
 
-def cases(database, entries, variants_of, always):
-    """Parameters (name, variant). A share has the variant `always` of each entry, and one more."""
+def cases(database, entries, variants_of, *always):
+    """Parameters (name, variant). A share has the variants `always` of each entry, and one more."""
     for name, entry in entries.items():
         variants = [str(variant).removeprefix("torch.") for variant in variants_of(entry)]
-        others = [variant for variant in variants if variant != always]
-        chosen = variants if EVERYTHING else {always, *random.Random(name).sample(others, min(len(others), 1))}
+        others = [variant for variant in variants if variant not in always]
+        chosen = variants if EVERYTHING else {*always, *random.Random(name).sample(others, min(len(others), 1))}
         for variant in (variant for variant in variants if variant in chosen):
             marks = [
                 pytest.mark.xfail(reason=failure.reason, strict=True, raises=AssertionError)

@@ -1,0 +1,299 @@
+// Ops on lists of tensors. Small tensors share launches: a program has a strand of instructions for each.
+#include <ATen/MemoryOverlap.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <torch/library.h>
+
+#include "core/aten/launch/fallback.h"
+#include "core/aten/ops/common.h"
+
+namespace npukit::aten {
+namespace {
+
+using Lists = std::vector<std::vector<Tensor>>;
+using Positions = std::vector<size_t>;
+
+// A larger tensor repays a launch of its own.
+constexpr int64_t kLargestShared = 8192;
+
+// The part of a kernel that serves one position of the lists.
+struct Strand {
+  Place At(const Tensor& tensor) const { return shared ? Place{tensor, k.axis(0)} : k.At(tensor); }
+  Value Load(const Tensor& tensor) const { return k.Load(At(tensor), inside); }
+  void Store(const Tensor& tensor, Value value) const { k.Store(At(tensor), value, inside); }
+
+  Kernel& k;
+  bool shared = false;
+  Value inside = {};  // A shared launch is as long as its longest tensor.
+};
+
+// Calls `emit(strand, position)` for each position, at which the tensors have equal sizes. Returns the positions
+// whose launch the driver declined.
+template <class Emit>
+Positions LaunchStrands(const Lists& lists, bool reduces, const Emit& emit) {
+  const std::vector<Tensor>& first = lists[0];
+  Positions declined, waiting;
+  const auto launch = [&](c10::ArrayRef<size_t> members) {
+    const Tensor& leader = first[members[0]];
+    int64_t longest = 0;
+    bool uneven = false;
+    for (const size_t i : members) {
+      longest = std::max(longest, first[i].numel());
+      uneven |= first[i].numel() != leader.numel();
+    }
+    try {
+      const bool shared = members.size() > 1;
+      Kernel k(leader, shared ? IntArrayRef(longest) : leader.sizes(), reduces ? ~Dims{0} : 0);
+      const Value index = uneven ? k.Index(k.axis(0), NPUKIT_INT32) : Value{};
+      for (const size_t i : members) {
+        emit(Strand{k, shared, uneven ? index < k.Argument({.i = first[i].numel()}, NPUKIT_INT32) : Value{}}, i);
+      }
+      k.Launch();
+    } catch (const Declined&) {
+      declined.insert(declined.end(), members.begin(), members.end());
+    }
+  };
+  const size_t most = (NPUKIT_MAX_MAPS - 1) / (lists.size() + 3);
+  for (size_t i = 0; i < first.size(); ++i) {
+    const Tensor& tensor = first[i];
+    const bool shares =
+        tensor.numel() > 0 && tensor.numel() <= kLargestShared && tensor.is_non_overlapping_and_dense() &&
+        std::ranges::all_of(lists, [&](const auto& list) { return list[i].strides() == tensor.strides(); });
+    shares ? waiting.push_back(i) : launch(i);
+    if (waiting.size() == most) launch(std::exchange(waiting, {}));
+  }
+  if (!waiting.empty()) launch(waiting);
+  return declined;
+}
+
+// Whether the first list can be written in any order: it overlaps nothing, except its very self in another list.
+bool AreIndependent(const Lists& lists, const Tensor& single) {
+  struct Span {
+    const char *begin, *end;
+    bool written;
+  };
+  std::vector<Span> spans;
+  const auto add = [&](const Tensor& tensor, bool written) {
+    const auto* begin = static_cast<const char*>(tensor.const_data_ptr());
+    if (tensor.numel() > 0) spans.push_back({begin, begin + ExtentOf(tensor), written});
+  };
+  if (single.defined()) add(single, false);
+  for (size_t i = 0; i < lists[0].size(); ++i) {
+    if (at::has_internal_overlap(lists[0][i]) == at::MemOverlap::Yes) return false;
+    add(lists[0][i], true);
+    for (const auto& list : std::span(lists).subspan(1)) {
+      if (!list[i].is_same(lists[0][i])) add(list[i], false);
+    }
+  }
+  std::ranges::sort(spans, {}, &Span::begin);
+  const char *reach = nullptr, *written_reach = nullptr;
+  for (const Span& span : spans) {
+    if (span.begin < (span.written ? reach : written_reach)) return false;
+    reach = std::max(reach, span.end);
+    if (span.written) written_reach = std::max(written_reach, span.end);
+  }
+  return true;
+}
+
+// The arguments of a _foreach_ op, in order. Those that the call lacks are empty.
+using Arguments = std::array<Value, 4>;
+using Formula = std::function<Value(const Arguments& x)>;
+
+Value Lerp(const Arguments& x) {
+  const Value near = abs(x[2]) < 0.5, weight = where(near, x[2], x[2] - 1), gap = x[1] - x[0];
+  return fma(weight, gap, where(near, x[0], x[1]));
+}
+
+const std::map<std::string, Formula>& Formulas() {
+  static const auto formulas = [] {
+    std::map<std::string, Formula> all = {
+        {"add", [](const Arguments& x) { return x[2] ? fma(x[1], x[2], x[0]) : x[0] + x[1]; }},
+        {"sub", [](const Arguments& x) { return x[2] ? fma(x[1], -x[2], x[0]) : x[0] - x[1]; }},
+        {"addcmul", [](const Arguments& x) { return x[0] + x[3] * x[1] * x[2]; }},
+        {"addcdiv", [](const Arguments& x) { return x[0] + x[3] * x[1] / x[2]; }},
+        {"lerp", Lerp},
+        {"reciprocal", [](const Arguments& x) { return 1 / x[0]; }},
+        {"rsqrt", [](const Arguments& x) { return 1 / sqrt(x[0]); }},
+        {"sigmoid", [](const Arguments& x) { return 1 / (1 + exp(-x[0])); }},
+        {"frac", [](const Arguments& x) { return x[0] - vm::Apply(NPUKIT_OP_TRUNC, x[0]); }},
+        {"sign", [](const Arguments& x) { return where(x[0] < 0, -1, x[0] > 0); }},
+        {"zero", [](const Arguments& x) { return x[0].builder->Cast(0, x[0].type()); }},
+        {"copy", [](const Arguments& x) { return x[1]; }},
+    };
+    const auto instruction = [](int op) {
+      return [op](const Arguments& x) { return vm::Apply(vm::Opcode(op), x[0], x[1]); };
+    };
+    for (int op = NPUKIT_OP_FLOOR; op <= NPUKIT_OP_LGAMMA; ++op)
+      all[std::string(vm::kOpcodes[op].name)] = instruction(op);
+    for (const int op : {NPUKIT_OP_NEG, NPUKIT_OP_ABS, NPUKIT_OP_MUL, NPUKIT_OP_DIV}) {
+      all[std::string(vm::kOpcodes[op].name)] = instruction(op);
+    }
+    all["maximum"] = all["clamp_min"] = instruction(NPUKIT_OP_MAX);
+    all["minimum"] = all["clamp_max"] = instruction(NPUKIT_OP_MIN);
+    return all;
+  }();
+  return formulas;
+}
+
+// Serves floats that are alike. Torch's composite serves the rest a tensor at a time, and knows the errors.
+class Foreach : public c10::OperatorKernel {
+ public:
+  // With no formula, it is the norm.
+  Foreach(runtime::Name& name, Formula formula) : name_(name), formula_(std::move(formula)) {}
+
+  void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet, Stack* stack) const {
+    const auto arguments = std::span(*stack).last(op.schema().arguments().size());
+    const bool in_place = op.schema().returns().empty();
+    const Lists lists = AlikeLists(arguments, in_place);
+    if (lists.empty()) return op.callBoxedForDispatchKey(kComposite, *stack);
+
+    std::vector<Tensor> results;
+    const Positions declined = Translated([&] {
+      const OpScope scope(name_);
+      for (const Tensor& tensor : lists[0]) {
+        results.push_back(in_place ? tensor : formula_ ? NewLike(tensor) : NewTensor({}, tensor.options()));
+        if (in_place) tensor.unsafeGetTensorImpl()->bump_version();
+      }
+      return LaunchStrands(lists, !formula_, [&](const Strand& strand, size_t i) {
+        if (!formula_) return strand.k.Store({results[i], {}}, Norm(strand, lists[0][i], arguments[1].toScalar()));
+        strand.Store(results[i], formula_(Read(strand, arguments, i)));
+      });
+    });
+    for (const size_t i : declined) {
+      Stack one(arguments.begin(), arguments.end());
+      for (c10::IValue& value : one) {
+        if (!value.isList()) continue;
+        c10::impl::GenericList item(value.toList().elementType());
+        item.push_back(value.toListRef()[i]);
+        value = item;
+      }
+      op.callBoxedForDispatchKey(kComposite, one);
+      if (!in_place) results[i] = one[0].toTensorList()[0];
+    }
+    stack->resize(stack->size() - arguments.size());
+    if (!in_place) stack->emplace_back(std::move(results));
+  }
+
+ private:
+  static constexpr auto kComposite = c10::DispatchKey::CompositeExplicitAutograd;
+
+  static bool IsReal(const c10::IValue& value) { return value.isInt() || value.isDouble(); }
+
+  // The lists of tensors, or none if the call is for the composite.
+  Lists AlikeLists(std::span<const c10::IValue> arguments, bool in_place) const {
+    const c10::ArrayRef<c10::IValue> first = arguments[0].toListRef();
+    if (first.empty() || !IsNpu(first[0].toTensor()) || !first[0].toTensor().is_floating_point()) return {};
+    const auto is_alike = [&leader = first[0].toTensor()](const Tensor& tensor, IntArrayRef sizes) {
+      return tensor.defined() && tensor.key_set().has_backend(c10::BackendComponent::PrivateUse1Bit) &&
+             tensor.layout() == at::kStrided && !tensor.is_nested() && !tensor._is_zerotensor() &&
+             tensor.device() == leader.device() && tensor.dtype() == leader.dtype() && tensor.sizes() == sizes;
+    };
+    Lists lists;
+    Tensor single;
+    for (const c10::IValue& argument : arguments) {
+      if (argument.isList() && argument.toListRef().size() != first.size()) return {};
+      if (argument.isTensorList()) {
+        lists.push_back(argument.toTensorVector());
+        for (size_t i = 0; i < first.size(); ++i) {
+          if (!is_alike(lists.back()[i], lists[0][i].sizes())) return {};
+        }
+      } else if (argument.isList()) {
+        if (!std::ranges::all_of(argument.toListRef(), IsReal)) return {};
+      } else if (argument.isTensor()) {
+        if (!is_alike(single = argument.toTensor(), {})) return {};
+      } else if (!IsReal(argument) && !(argument.isBool() && name_.text == "_foreach_copy") && !argument.isNone()) {
+        return {};
+      }
+    }
+    if (!formula_) {
+      const double order = arguments[1].toScalar().toDouble();
+      const bool has_empty = std::ranges::any_of(lists[0], [](const Tensor& tensor) { return tensor.numel() == 0; });
+      if (!arguments[2].isNone() || has_empty || (order != 1 && order != 2 && order != INFINITY)) return {};
+    }
+    return !in_place || AreIndependent(lists, single) ? lists : Lists();
+  }
+
+  static Arguments Read(const Strand& strand, std::span<const c10::IValue> arguments, size_t i) {
+    Arguments x;
+    for (size_t a = 0; a < arguments.size(); ++a) {
+      const bool listed = arguments[a].isList();
+      const c10::IValue value = listed ? arguments[a].toListRef()[i] : arguments[a];
+      if (value.isTensor()) {
+        x[a] = listed ? strand.Load(value.toTensor()) : strand.k.Load({value.toTensor(), {}});
+      } else if (IsReal(value)) {
+        x[a] = strand.k.Real(value.toScalar().toDouble(), x[0].type());
+      }
+    }
+    return x;
+  }
+
+  static Value Norm(const Strand& strand, const Tensor& tensor, const Scalar& order) {
+    const Value x = strand.Load(tensor);
+    if (order.equal(2)) return sqrt(strand.k.Sum(x * x));
+    return strand.k.code.Reduce(order.equal(1) ? NPUKIT_SUM : NPUKIT_GREATEST, abs(x));
+  }
+
+  runtime::Name& name_;
+  const Formula formula_;
+};
+
+void CheckSingle(const Tensor& tensor, const char* name, ScalarType type) {
+  TORCH_CHECK(IsNpu(tensor), name, " must be an npu tensor.");
+  TORCH_CHECK(tensor.numel() == 1, name, " must be a 1-element tensor.");
+  TORCH_CHECK(tensor.scalar_type() == type, name, " must be a ", c10::getDtypeNames(type).first, " tensor.");
+}
+
+}  // namespace
+
+void UnscaleGradients(at::TensorList gradients, Tensor& found_inf, const Tensor& inverse_scale) {
+  CheckSingle(inverse_scale, "inv_scale", at::kFloat);
+  CheckSingle(found_inf, "found_inf", at::kFloat);
+  for (const Tensor& gradient : gradients) {
+    Require(gradient.scalar_type(), vm::kFloats);
+    at::assert_no_internal_overlap(gradient);
+    if (gradient.device() != found_inf.device()) ThrowMixedDevices(found_inf.device(), gradient.device());
+  }
+  const Positions declined = LaunchStrands({gradients.vec()}, false, [&](const Strand& strand, size_t i) {
+    const Value x = strand.Load(gradients[i]);
+    strand.Store(gradients[i], x * strand.k.Load({inverse_scale, {}}));
+    strand.k.Store({found_inf, {}}, 1, ~(abs(x) < INFINITY));
+  });
+  for (const size_t i : declined) {
+    RunOnCpu("aten::_amp_foreach_non_finite_check_and_unscale_", "", "the driver declined its program",
+             {std::vector{gradients[i]}, found_inf, inverse_scale});
+  }
+}
+
+Tensor& UpdateScale(Tensor& scale, Tensor& successes, const Tensor& found_inf, double growth, double backoff,
+                    int64_t interval) {
+  CheckSingle(scale, "current_scale", at::kFloat);
+  CheckSingle(successes, "growth_tracker", at::kInt);
+  CheckSingle(found_inf, "found_inf", at::kFloat);
+  const DType type = DTypeOf(WidestFloat(scale));
+  Kernel k(scale, {});
+  const Value before = k.Load(scale), overflowed = k.Load(found_inf) != 0, count = k.Load(successes) + 1;
+  const Value grown = cast(before * k.Real(growth, type), NPUKIT_FLOAT32), shrunk = before * k.Real(backoff, type);
+  const Value due = count == k.Integer(interval), kept = where(due & (grown < INFINITY), grown, before);
+  k.Store(scale, where(overflowed, shrunk, kept));
+  k.Store(successes, where(overflowed | due, 0, count));
+  k.Launch();
+  return scale;
+}
+
+TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
+  constexpr std::string_view kPrefix = "aten::_foreach_";
+  for (const c10::OperatorName& op : c10::Dispatcher::singleton().getAllOpNames()) {
+    if (!op.name.starts_with(kPrefix) || op.overload_name.ends_with("out")) continue;
+    const std::string base = op.name.substr(kPrefix.size(), op.name.size() - kPrefix.size() - op.name.ends_with('_'));
+    const auto formula = Formulas().find(base);
+    if (formula == Formulas().end() && base != "norm") continue;
+    // The tensor of these holds a number for each position, on the CPU.
+    if (base.starts_with("addc") && op.overload_name == "Tensor") continue;
+    // The composites of these call the in-place forms.
+    if ((base == "zero" || base == "copy") && !op.name.ends_with('_')) continue;
+    auto kernel =
+        std::make_unique<Foreach>(runtime::Intern("_foreach_" + base), base == "norm" ? Formula() : formula->second);
+    m.impl(c10::toString(op).c_str(), torch::CppFunction::makeFromBoxedFunctor(std::move(kernel)));
+  }
+}
+
+}  // namespace npukit::aten

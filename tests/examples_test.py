@@ -13,3 +13,9 @@ def test_finetune_lowers_the_loss(tmp_path):
     losses = [float(loss) for loss in re.findall(r"loss ([\d.]+)", result.stdout)]
     assert len(losses) == 6 and losses[-1] < 0.8 * losses[0], result.stderr
     assert (tmp_path / "model.safetensors").exists()
+
+
+def test_autocast_finds_every_result_right():
+    script = Runfiles.Create().Rlocation("npukit/examples/autocast.py")
+    result = run_python(script, "--device", "npu:0", NPUKIT_FALLBACK="error")
+    assert (result.returncode, result.stdout.count("  ok: ")) == (0, 34), result.stdout + result.stderr

@@ -37,7 +37,10 @@ def copied_file(name, src, out):
     """Makes `src` available at the path `out` in this package."""
     native.genrule(name = name, srcs = [src], outs = [out], cmd = "cp $< $@")
 
-def component(name, version, summary, srcs, data = [], deps = [], **metadata):
+def _text_file(name, out, lines):
+    native.genrule(name = name, outs = [out], cmd = "cat > $@ <<'END'\n{}\nEND".format("\n".join(lines)))
+
+def component(name, version, summary, srcs, data = [], core_versions = None, requires = [], entry_points = {}, extras = {}):
     """Declares a component's py_library `name`, its `:contents` and its `:wheel`.
 
     Args:
@@ -46,12 +49,38 @@ def component(name, version, summary, srcs, data = [], deps = [], **metadata):
       summary: One line.
       srcs: Python files, installed at their paths in the package.
       data: Other files, likewise.
-      deps: Other components.
-      **metadata: `requires`, `extras` and `entry_points`, for wheel_contents.
+      core_versions: For a package above core, the first version of core that it works with, and the first that it
+        does not. It gets npukit.NAME._version, and core calls its npukit.NAME._registration.register.
+      requires: For wheel_contents.
+      entry_points: Likewise.
+      extras: Likewise.
     """
+    installed = []
+    if core_versions:
+        lines = ["VERSION = " + repr(version), "CORE_VERSIONS = " + repr(core_versions)]
+        _text_file("version", "npukit/{}/_version.py".format(name), lines)
+        srcs = srcs + [":version"]
+        requires = requires + ["npukit-core>={},<{}".format(*core_versions)]
+        entry_points = entry_points | {"npukit.components": ["{0} = npukit.{0}._registration:register".format(name)]}
+
+        # What pip would write, so that Bazel's tests find the entry points too.
+        folder = "npukit_{}-{}.dist-info/".format(name, version)
+        _text_file("metadata", folder + "METADATA", ["Name: npukit-" + name, "Version: " + version])
+        groups = ["[{}]\n{}".format(group, "\n".join(items)) for group, items in entry_points.items()]
+        _text_file("entry_points", folder + "entry_points.txt", groups)
+        installed = [":metadata", ":entry_points"]
+
     public = ["//visibility:public"]
-    native.py_library(name = name, srcs = srcs, data = data, imports = ["."], deps = deps, visibility = public)
-    wheel_contents(name = "contents", srcs = srcs + data, visibility = public, **metadata)
+    deps = ["//core"] if core_versions else []
+    native.py_library(name = name, srcs = srcs, data = data + installed, imports = ["."], deps = deps, visibility = public)
+    wheel_contents(
+        name = "contents",
+        srcs = srcs + data,
+        requires = requires,
+        entry_points = entry_points,
+        extras = extras,
+        visibility = public,
+    )
     wheel(
         name = "wheel",
         contents = [":contents"],

@@ -31,3 +31,4 @@ def register() -> None:
     for name in ("_dlpack", "_nested", "_sharing"):
         importlib.import_module(f"npukit.{name}").register()
     backend_registration.generate_methods_for_privateuse1_backend(for_storage=True)
+    importlib.import_module("npukit._components").load()

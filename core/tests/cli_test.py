@@ -37,6 +37,7 @@ def test_run_sets_the_variables_and_keeps_the_arguments_and_the_status():
         (["run", "--fallback", "eror", "true"], 'NPUKIT_FALLBACK is "eror"'),
         (["run", "--driver", "nothing", "true"], 'NPUKIT_DRIVER is "nothing"'),
         (["bench", "mul"], 'There is no case "mul". Choose among prefill'),
+        (["bench", "float16"], "Cannot run float16: it needs the wheel npukit-amp"),
         (["bench", "--json", "/no/such/file.json"], "Cannot write /no/such/file.json"),
         (["demo", "--prompt", " "], "--prompt is empty"),
     ],
@@ -63,7 +64,7 @@ def test_demo_refuses_a_folder_without_a_model(tmp_path):
 
 def test_bench_reports_ratios(tmp_path):
     result = npukit("bench", "add", "--rounds", 3, "--json", tmp_path / "report.json")
-    assert re.search(r"add, 16 elements +[\d.]+ us +[\d.]+ us +[\d.]+x", result.stdout), result.stderr
+    assert re.search(r"add, 16 elements +cpu +[\d.]+ us +[\d.]+ us +[\d.]+x", result.stdout), result.stderr
     case = json.loads((tmp_path / "report.json").read_text())["cases"]["add"]
     ratios = sorted(cpu / npu for cpu, npu in zip(case["seconds"]["cpu"], case["seconds"]["npu"], strict=True))
     assert case["speedup"] == ratios[1]

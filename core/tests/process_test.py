@@ -140,3 +140,15 @@ def test_results_do_not_depend_on_the_thread_count():
         print(hashlib.sha256(b"".join(r.cpu().numpy().tobytes() for r in results)).hexdigest())
     """
     assert output_of(code, NPUKIT_NUM_THREADS=1) == output_of(code, NPUKIT_NUM_THREADS=5)
+
+
+def test_autocast_names_its_wheel():
+    code = """
+        import pytest
+        with pytest.raises(AttributeError, match="npukit-amp"):
+            torch.npu.amp
+        with pytest.raises(NotImplementedError) as caught, torch.autocast("npu"):
+            torch.ones(1, device="npu").exp()
+        print(caught.value)
+    """
+    assert output_of(code) == 'torch.autocast("npu") needs the wheel npukit-amp, which is not installed.'

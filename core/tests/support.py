@@ -52,9 +52,9 @@ def run_python(*arguments, **variables):
     )
 
 
-def output_of(code, **variables):
-    """What a program prints. It has `torch` and `npukit`, and must succeed."""
-    result = run_python("-c", "import torch, npukit\n" + textwrap.dedent(code), **variables)
+def output_of(code, imports="torch, npukit", **variables):
+    """What a program prints. It must succeed."""
+    result = run_python("-c", f"import {imports}\n" + textwrap.dedent(code), **variables)
     assert result.returncode == 0, result.stderr
     return result.stdout.strip()
 

@@ -34,7 +34,10 @@ def _wheel_impl(ctx):
     inputs = [ctx.file._readme, ctx.file._patchelf, ctx.file._readelf]
     for contents in [target[_ContentsInfo] for target in ctx.attr.contents]:
         inputs += contents.files
-        args.add_all(contents.requires, before_each = "--requires")
+
+        # A wheel of several components holds those that they need.
+        requires = [item for item in contents.requires if len(ctx.attr.contents) == 1 or not item.startswith("npukit-")]
+        args.add_all(requires, before_each = "--requires")
         for flag, groups in [("--extra", contents.extras), ("--entry-point", contents.entry_points)]:
             for group, items in groups.items():
                 for item in items:

@@ -1,72 +1,49 @@
-"""The cases, and their goals. Importing this does not import torch."""
+"""The cases, and their goals."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
 
-PROMPT_TOKENS, NEW_TOKENS, ADDITIONS = 256, 32, 100_000
+from _npukit.bench import workloads
+from _npukit.bench.workloads import ADDITIONS, NEW_TOKENS, PROMPT_TOKENS, Workload
+
+Build = Callable[[str, str], Workload]  # From a device and the name of a model.
 
 
 @dataclass(frozen=True)
-class Workload:
-    """`run` is timed. It takes what `prepare` returns, and gives a tensor to compare the devices by."""
-
-    run: Callable[[Any], Any]
-    prepare: Callable[[], Any] = lambda: None
+class Contender:
+    name: str
+    device: str
+    build: Build
 
 
 @dataclass(frozen=True)
 class Case:
     title: str
-    goal: float  # The CPU's time over ours.
-    steps: int  # Times are for one.
-    build: Callable[[str, str], Workload]
+    goal: float  # The peer's time over ours.
+    peer: Contender
+    ours: Contender
+    steps: int = 1  # Times are for one.
+    tolerance: float = 1e-3
+    component: str | None = None  # Besides core.
+    cpu_flag: str | None = None  # What the goal asks of the CPU.
+    environment: Mapping[str, str] = field(default_factory=dict)
 
 
-def language_model(device: str, name: str) -> tuple[Any, Any]:
-    import torch
-    import transformers
-
-    transformers.logging.disable_progress_bar()
-    model: Any = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
-    prompt = torch.randint(model.config.vocab_size, (1, PROMPT_TOKENS), generator=torch.Generator().manual_seed(0))
-    return model.eval().to(device), prompt.to(device)
+def against_the_cpu(title: str, goal: float, build: Build, steps: int = 1) -> Case:
+    return Case(title, goal, Contender("cpu", "cpu", build), Contender("npu", "npu", build), steps)
 
 
-def prefill(device: str, name: str) -> Workload:
-    model, prompt = language_model(device, name)
-    return Workload(lambda _: model(prompt).logits[0, -1])
-
-
-def decode(device: str, name: str) -> Workload:
-    model, prompt = language_model(device, name)
-
-    def run(output: Any) -> Any:
-        cache = "cache" if "cache" in output else "past_key_values"  # transformers has renamed it.
-        for _ in range(NEW_TOKENS):
-            token = output.logits[:, -1:].argmax(-1)
-            token.item()  # As generation does, to see whether it is over.
-            output = model(token, **{cache: output[cache]})
-        return output.logits[0, -1]
-
-    return Workload(run, lambda: model(prompt))
-
-
-def add(device: str, name: str) -> Workload:
-    import torch
-
-    a, b = torch.arange(32.0).to(device).chunk(2)
-
-    def run(_: None) -> Any:
-        for _step in range(ADDITIONS):
-            total = a + b
-        return total
-
-    return Workload(run)
+def mixed_precision(title: str, goal: float, dtype: str, cpu_flag: str | None = None, **environment: str) -> Case:
+    peer, ours = (Contender(name, "npu", partial(workloads.train, dtype=name)) for name in ("float32", dtype))
+    return Case(title, goal, peer, ours, tolerance=0.02, component="amp", cpu_flag=cpu_flag, environment=environment)
 
 
 CASES = {
-    "prefill": Case(f"prefill, {PROMPT_TOKENS} tokens", 1.2, 1, prefill),
-    "decode": Case(f"decode, a token after {PROMPT_TOKENS}", 1.2, NEW_TOKENS, decode),
-    "add": Case("add, 16 elements", 1 / 1.5, ADDITIONS, add),
+    "prefill": against_the_cpu(f"prefill, {PROMPT_TOKENS} tokens", 1.2, workloads.prefill),
+    "decode": against_the_cpu(f"decode, a token after {PROMPT_TOKENS}", 1.2, workloads.decode, NEW_TOKENS),
+    "add": against_the_cpu("add, 16 elements", 1 / 1.5, workloads.add, ADDITIONS),
+    "bfloat16": mixed_precision("training in bfloat16", 1.5, "bfloat16", cpu_flag="avx512_bf16"),
+    "bfloat16-avx2": mixed_precision("training in bfloat16, AVX2", 1 / 1.3, "bfloat16", ONEDNN_MAX_CPU_ISA="AVX2"),
+    "float16": mixed_precision("training in float16", 1 / 1.3, "float16"),
 }

@@ -1,4 +1,4 @@
-"""worker.py CASE DEVICE MODEL: replies with a warm run's output, and then with a time for each line that it reads."""
+"""worker.py CASE SIDE MODEL: replies with a warm run's output, and then with a time for each line that it reads."""
 
 import json
 import sys
@@ -14,10 +14,12 @@ from _npukit.commands import first_line
 SETTLING_SECONDS = 0.05
 
 
-def serve(replies: TextIO, case: str, device: str, model: str) -> None:
-    if device == "npu":
+def serve(replies: TextIO, case: str, side: str, model: str) -> None:
+    contender = CASES[case].peer if side == "peer" else CASES[case].ours
+    if (device := contender.device) == "npu":
         import npukit  # noqa: F401
-    workload = CASES[case].build(device, model)
+    torch.manual_seed(0)
+    workload = contender.build(device, model)
 
     def turn() -> tuple[float, Any]:
         state = workload.prepare()
@@ -28,9 +30,9 @@ def serve(replies: TextIO, case: str, device: str, model: str) -> None:
         time.sleep(SETTLING_SECONDS)
         return seconds / CASES[case].steps, output
 
-    with torch.inference_mode():
+    with torch.inference_mode(not workload.trains):
         turn()
-        print(json.dumps({"output": turn()[1].tolist()}), file=replies, flush=True)
+        print(json.dumps({"output": turn()[1].flatten().tolist()}), file=replies, flush=True)
         for _ in sys.stdin:
             print(json.dumps({"seconds": turn()[0]}), file=replies, flush=True)
 

@@ -1,4 +1,4 @@
-"""Measure npu against PyTorch's CPU backend, each in a process of its own, in turns, on the same cores."""
+"""Measure npu against a peer such as the CPU backend, each in a process of its own, in turns, on the same cores."""
 
 import argparse
 import json
@@ -8,11 +8,12 @@ import statistics
 import subprocess
 import sys
 from contextlib import ExitStack
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from _npukit import runtime
-from _npukit.bench.cases import CASES
+from _npukit.bench.cases import CASES, Case
 from _npukit.commands import CommandError, positive, require_device
 from _npukit.commands.demo import DEFAULT_MODEL
 
@@ -20,22 +21,23 @@ from _npukit.commands.demo import DEFAULT_MODEL
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)} (default: all)")
     parser.add_argument("--model", default=DEFAULT_MODEL, metavar="NAME_OR_FOLDER", help="default: %(default)s")
-    parser.add_argument("--rounds", type=positive, default=9, help="turns for each device (default: %(default)s)")
+    parser.add_argument("--rounds", type=positive, default=9, help="turns for each contender (default: %(default)s)")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results there")
 
 
-class Contender:
-    """A process that runs one case on one device, each time that it is asked."""
+class Worker:
+    """A process that runs one side of a case, each time that it is asked."""
 
-    def __init__(self, stack: ExitStack, case: str, device: str, model: str) -> None:
-        self.label = f"{case} on {device}"
+    def __init__(self, stack: ExitStack, case: str, side: str, model: str) -> None:
+        contender = getattr(CASES[case], side)
+        self.label, device = f"{case} on {contender.name}", contender.device
         threads = str(runtime.describe_driver()["threads"])
         # Without NPUKIT_DRIVER, the CPU's process knows nothing of npukit.
         environment = {key: value for key, value in os.environ.items() if device == "npu" or key != "NPUKIT_DRIVER"}
         self.process = stack.enter_context(
             subprocess.Popen(
-                [sys.executable, "-m", "_npukit.bench.worker", case, device, model],
-                env=environment | {"OMP_NUM_THREADS": threads},
+                [sys.executable, "-m", "_npukit.bench.worker", case, side, model],
+                env=environment | {"OMP_NUM_THREADS": threads, **CASES[case].environment},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 text=True,
@@ -56,22 +58,32 @@ class Contender:
         return float(self.receive()["seconds"])
 
 
-def measure(case: str, options: argparse.Namespace) -> dict[str, Any]:
+def measure(name: str, options: argparse.Namespace) -> dict[str, Any]:
+    case = CASES[name]
     with ExitStack() as stack:
-        print(f"{case}: warming up", end="", file=sys.stderr, flush=True)
+        print(f"{name}: warming up", end="", file=sys.stderr, flush=True)
         stack.callback(print, file=sys.stderr)  # Ends the line of progress, before an error too.
-        contenders = {device: Contender(stack, case, device, options.model) for device in ("cpu", "npu")}
-        pairs = zip(contenders["npu"].output, contenders["cpu"].output, strict=True)
-        if not all(math.isclose(ours, theirs, rel_tol=1e-3, abs_tol=1e-3) for ours, theirs in pairs):
-            raise CommandError(f"{case} gives other results on npu than on the CPU.")
-        seconds: dict[str, list[float]] = {device: [] for device in contenders}
+        workers = [Worker(stack, name, side, options.model) for side in ("peer", "ours")]
+        pairs = zip(*(worker.output for worker in workers), strict=True)
+        if not all(math.isclose(*pair, rel_tol=case.tolerance, abs_tol=case.tolerance) for pair in pairs):
+            raise CommandError(f"{name} gives other results on {case.ours.name} than on {case.peer.name}.")
+        rounds = []
         for _ in range(options.rounds):
-            for device, contender in contenders.items():
-                seconds[device].append(contender.time())
+            rounds.append([worker.time() for worker in workers])
             print(".", end="", file=sys.stderr, flush=True)
+    seconds = dict(zip((case.peer.name, case.ours.name), map(list, zip(*rounds, strict=True)), strict=True))
     # Neighbouring turns meet the same noise, so each round gives a ratio of its own.
-    ratios = [cpu / npu for cpu, npu in zip(seconds["cpu"], seconds["npu"], strict=True)]
-    return {"seconds": seconds, "speedups": ratios, "speedup": statistics.median(ratios), "goal": CASES[case].goal}
+    ratios = [theirs / ours for theirs, ours in rounds]
+    return {"seconds": seconds, "speedups": ratios, "speedup": statistics.median(ratios), "goal": case.goal}
+
+
+def obstacle(case: Case) -> str | None:
+    """Why a case cannot run here."""
+    if case.component and case.component not in metadata.entry_points(group="npukit.components").names:
+        return f"it needs the wheel npukit-{case.component}"
+    if case.cpu_flag and case.cpu_flag not in Path("/proc/cpuinfo").read_text().split():
+        return f"it needs a CPU with {case.cpu_flag}"
+    return None
 
 
 def duration(seconds: list[float]) -> str:
@@ -85,14 +97,20 @@ def main(options: argparse.Namespace) -> None:
     if options.json and (options.json.is_dir() or not os.access(options.json.parent, os.W_OK)):
         raise CommandError(f"Cannot write {options.json}.")
     require_device()
-    results = {case: measure(case, options) for case in options.cases or CASES}
+    obstacles = {case: reason for case in options.cases or CASES if (reason := obstacle(CASES[case]))}
+    for case, reason in obstacles.items():
+        if options.cases:
+            raise CommandError(f"Cannot run {case}: {reason}.")
+        print(f"{case}: left out, as {reason}", file=sys.stderr)
+    results = {case: measure(case, options) for case in options.cases or CASES if case not in obstacles}
     device, threads = runtime.describe_device(0)["name"], runtime.describe_driver()["threads"]
     print(f"\n{device}, {threads} threads, medians of {options.rounds} rounds\n")
-    print(f"{'case':<32}{'cpu':>10}{'npu':>10}{'speed-up':>10}  {'range':<12}goal")
+    print(f"{'case':<36}{'peer':<14}{'theirs':>10}{'ours':>10}{'speed-up':>10}  {'range':<12}goal")
     for case, result in results.items():
         spread = f"{min(result['speedups']):.2f}-{max(result['speedups']):.2f}"
+        theirs, ours = map(duration, result["seconds"].values())
         print(
-            f"{CASES[case].title:<32}{duration(result['seconds']['cpu']):>10}{duration(result['seconds']['npu']):>10}"
+            f"{CASES[case].title:<36}{CASES[case].peer.name:<14}{theirs:>10}{ours:>10}"
             f"{result['speedup']:>9.2f}x  {spread:<12}{result['goal']:.2f}x,",
             "met" if result["speedup"] >= result["goal"] else "MISSED",
         )

@@ -230,12 +230,6 @@ void FallBack(const c10::OperatorHandle& op, Stack* stack) {
   Translated([&] { Fallback(op, *stack).Run("npukit has no kernel for it"); });
 }
 
-void RefuseAutocast(const c10::OperatorHandle&, Stack*) {
-  TORCH_CHECK_NOT_IMPLEMENTED(false,
-                              "torch.autocast(\"npu\") needs npukit-amp, which is not installed. Convert the model "
-                              "with .to(torch.bfloat16) instead.");
-}
-
 }  // namespace
 
 Stack RunOnCpu(const char* op, const char* overload, const std::string& reason, Stack arguments) {
@@ -255,8 +249,5 @@ Stack Recover(const char* op, const char* overload, Stack arguments) {
 }
 
 TORCH_LIBRARY_IMPL(_, PrivateUse1, m) { m.fallback(torch::CppFunction::makeFromBoxedFunction<FallBack>()); }
-TORCH_LIBRARY_IMPL(_, AutocastPrivateUse1, m) {
-  m.fallback(torch::CppFunction::makeFromBoxedFunction<RefuseAutocast>());
-}
 
 }  // namespace npukit::aten

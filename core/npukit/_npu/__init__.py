@@ -2,19 +2,19 @@
 
 from typing import Any
 
-import torch
-
 from _npukit import runtime as _runtime
-from npukit import _C
+from npukit import _C, _components
+from npukit._npu import autocast as _autocast
 from npukit._npu import devices as _devices
 from npukit._npu import memory, random, streams
+from npukit._npu.autocast import *  # noqa: F403
 from npukit._npu.devices import *  # noqa: F403
 from npukit._npu.memory import *  # noqa: F403
 from npukit._npu.random import *  # noqa: F403
 from npukit._npu.streams import *  # noqa: F403
 
-__all__ = ["are_compatible_impl_enabled", "get_amp_supported_dtype", "use_compatible_impl"]
-__all__ += _devices.__all__ + memory.__all__ + random.__all__ + streams.__all__
+__all__ = ["are_compatible_impl_enabled", "use_compatible_impl"]
+__all__ += _autocast.__all__ + _devices.__all__ + memory.__all__ + random.__all__ + streams.__all__
 
 # What torch looks for in a device's module.
 _lazy_init = _runtime.start
@@ -34,14 +34,11 @@ def are_compatible_impl_enabled() -> bool:
     return _C.uses_compatible_kernels()
 
 
-def get_amp_supported_dtype() -> list[torch.dtype]:
-    """`torch.autocast` asks for this even to turn itself off, as models do around their sensitive parts."""
-    return [torch.float16, torch.bfloat16, torch.float32]
-
-
 def __getattr__(name: str) -> Any:
     if name == "_initialized":  # Checkpointing saves the generator's state only if this is true.
         return _runtime.is_running()
     if name == "default_generators":
         return tuple(map(_C.default_generator, range(_runtime.device_count())))
+    if name == "amp" and _components.is_missing(name):
+        raise AttributeError(_components.explain("torch.npu.amp", name))
     raise AttributeError(f"module 'torch.npu' has no attribute '{name}'")

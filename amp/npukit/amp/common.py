@@ -1,0 +1,9 @@
+"""As `torch.cuda.amp.common`."""
+
+from npukit._npu import devices
+
+__all__ = ["amp_definitely_not_available"]
+
+
+def amp_definitely_not_available() -> bool:
+    return not devices.is_available()

@@ -1,0 +1,79 @@
+"""What is timed. Each function builds its work for a device. Importing this does not import torch."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+PROMPT_TOKENS, NEW_TOKENS, ADDITIONS = 256, 32, 100_000
+
+
+@dataclass(frozen=True)
+class Workload:
+    """`run` is timed. It takes what `prepare` returns, and gives a tensor to compare the contenders by."""
+
+    run: Callable[[Any], Any]
+    prepare: Callable[[], Any] = lambda: None
+    trains: bool = False
+
+
+def language_model(device: str, name: str) -> tuple[Any, Any]:
+    import torch
+    import transformers
+
+    transformers.logging.disable_progress_bar()
+    model: Any = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    prompt = torch.randint(model.config.vocab_size, (1, PROMPT_TOKENS), generator=torch.Generator().manual_seed(0))
+    return model.eval().to(device), prompt.to(device)
+
+
+def prefill(device: str, name: str) -> Workload:
+    model, prompt = language_model(device, name)
+    return Workload(lambda _: model(prompt).logits[0, -1])
+
+
+def decode(device: str, name: str) -> Workload:
+    model, prompt = language_model(device, name)
+
+    def run(output: Any) -> Any:
+        cache = "cache" if "cache" in output else "past_key_values"  # transformers has renamed it.
+        for _ in range(NEW_TOKENS):
+            token = output.logits[:, -1:].argmax(-1)
+            token.item()  # As generation does, to see whether it is over.
+            output = model(token, **{cache: output[cache]})
+        return output.logits[0, -1]
+
+    return Workload(run, lambda: model(prompt))
+
+
+def add(device: str, _: str) -> Workload:
+    import torch
+
+    a, b = torch.arange(32.0).to(device).chunk(2)
+
+    def run(_: None) -> Any:
+        for _step in range(ADDITIONS):
+            total = a + b
+        return total
+
+    return Workload(run)
+
+
+def train(device: str, _: str, dtype: str) -> Workload:
+    """A step of distilgpt2 with AdamW, under autocast unless the dtype is float32."""
+    import torch
+
+    model, prompt = language_model(device, "distilbert/distilgpt2")
+    batch = torch.cat([prompt, prompt.flip(1)]).view(4, 128)
+    optimizer = torch.optim.AdamW(model.train().parameters(), lr=1e-5, fused=True)
+    scaler = torch.amp.GradScaler(device, init_scale=1024.0, enabled=dtype == "float16")
+
+    def run(_: None) -> Any:
+        with torch.autocast(device, getattr(torch, dtype), enabled=dtype != "float32"):
+            loss = model(batch, labels=batch).loss
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        optimizer.zero_grad()
+        return loss.detach()
+
+    return Workload(run, trains=True)

@@ -55,7 +55,6 @@ def component(name, version, summary, srcs, data = [], core_versions = None, req
       entry_points: Likewise.
       extras: Likewise.
     """
-    installed = []
     if core_versions:
         lines = ["VERSION = " + repr(version), "CORE_VERSIONS = " + repr(core_versions)]
         _text_file("version", "npukit/{}/_version.py".format(name), lines)
@@ -63,12 +62,12 @@ def component(name, version, summary, srcs, data = [], core_versions = None, req
         requires = requires + ["npukit-core>={},<{}".format(*core_versions)]
         entry_points = entry_points | {"npukit.components": ["{0} = npukit.{0}._registration:register".format(name)]}
 
-        # What pip would write, so that Bazel's tests find the entry points too.
-        folder = "npukit_{}-{}.dist-info/".format(name, version)
-        _text_file("metadata", folder + "METADATA", ["Name: npukit-" + name, "Version: " + version])
-        groups = ["[{}]\n{}".format(group, "\n".join(items)) for group, items in entry_points.items()]
-        _text_file("entry_points", folder + "entry_points.txt", groups)
-        installed = [":metadata", ":entry_points"]
+    # What pip would write, so that Bazel's tests find the entry points too.
+    folder = "npukit_{}-{}.dist-info/".format(name, version)
+    _text_file("metadata", folder + "METADATA", ["Name: npukit-" + name, "Version: " + version])
+    groups = ["[{}]\n{}".format(group, "\n".join(items)) for group, items in entry_points.items()]
+    _text_file("entry_points", folder + "entry_points.txt", groups)
+    installed = [":metadata", ":entry_points"]
 
     public = ["//visibility:public"]
     deps = ["//core"] if core_versions else []

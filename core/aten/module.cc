@@ -5,6 +5,7 @@
 #include <torch/csrc/Generator.h>
 #include <torch/csrc/utils/pybind.h>
 
+#include "core/aten/compiled.h"
 #include "core/aten/device/generator.h"
 #include "core/aten/launch/named_kernel.h"
 
@@ -19,6 +20,7 @@ const c10::Event& EventOf(pybind11::handle event) {
 }  // namespace
 
 PYBIND11_MODULE(_C, m) {
+  npukit::aten::BindCompiled(m);
   // Torch's own methods refuse a subclass of Event as an argument, and hold the GIL while they wait.
   m.def("elapsed_time",
         [](pybind11::handle start, pybind11::handle end) { return EventOf(start).elapsedTime(EventOf(end)); });

@@ -8,7 +8,7 @@ import torch
 
 from _npukit.version import VERSION
 
-NAMES = ("amp",)
+NAMES = ("amp", "inductor")
 
 # Why each of the components that did not load is unusable.
 _problems: dict[str, str] = {}
@@ -32,6 +32,17 @@ def explain(feature: str, name: str) -> str:
 
 def _refuse_autocast(*args: Any, **kwargs: Any) -> NoReturn:
     raise NotImplementedError(explain('torch.autocast("npu")', "amp"))
+
+
+def refuse_compile(*args: Any, **kwargs: Any) -> NoReturn:
+    raise NotImplementedError(explain("torch.compile for npu", "inductor"))
+
+
+def compile_graph(graph: Any, inputs: Any, mode: str | None = None, options: dict[str, Any] | None = None) -> Any:
+    """`torch.compile(backend="npu")`."""
+    if is_missing("inductor"):
+        refuse_compile()
+    return torch._TorchCompileInductorWrapper(mode, options, None)(graph, inputs)
 
 
 def load() -> None:

@@ -141,6 +141,7 @@ NB_MODULE(runtime, m) {
 
   m.def("launch_counts", [] { return Counts(&Name::launches); });
   m.def("fallback_counts", [] { return Counts(&Name::fallbacks); });
+  m.def("count_launch", [](const std::string& name) { ++Intern(name).launches; });
   m.def("reset_counts", ResetCounts);
   m.def("format_size", FormatSize);
 }

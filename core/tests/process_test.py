@@ -152,3 +152,14 @@ def test_autocast_names_its_wheel():
         print(caught.value)
     """
     assert output_of(code) == 'torch.autocast("npu") needs the wheel npukit-amp, which is not installed.'
+
+
+@pytest.mark.parametrize("backend", ["inductor", "npu"])
+def test_compiling_names_its_wheel(backend):
+    code = f"""
+        import pytest
+        for function in (lambda x: x.exp().sum(), lambda x: x @ x, lambda x: torch.ones(2, device="npu")):
+            with pytest.raises(Exception, match="needs the wheel npukit-inductor, which is not installed"):
+                torch.compile(function, backend="{backend}")(torch.ones(9, 9, device="npu"))
+    """
+    assert output_of(code) == ""

@@ -15,6 +15,11 @@ __all__ = ["autocast", "custom_bwd", "custom_fwd"]
 class autocast(torch.amp.autocast):  # noqa: N801
     """`torch.autocast("npu")`. Like CUDA's, it refuses bfloat16 on a device that lacks it."""
 
+    def __new__(cls, enabled: bool = True, dtype: torch.dtype = torch.float16, cache_enabled: bool = True) -> Any:
+        if torch.compiler.is_dynamo_compiling():  # Dynamo knows torch's own class, and no subclass.
+            return torch.autocast("npu", dtype, enabled, cache_enabled)
+        return super().__new__(cls)
+
     def __init__(self, enabled: bool = True, dtype: torch.dtype = torch.float16, cache_enabled: bool = True) -> None:
         if enabled and dtype == torch.bfloat16 and (supported := get_amp_supported_dtype()) and dtype not in supported:
             raise RuntimeError("Current npu Device does not support bfloat16. Please switch dtype to float16.")

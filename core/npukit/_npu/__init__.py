@@ -21,6 +21,7 @@ _lazy_init = _runtime.start
 _is_in_bad_fork = _runtime.is_forked_child
 _get_device_index = _devices.index_of
 _sleep = streams._sleep
+_INDUCTOR_HOOKS = ("Scheduling", "PythonWrapperCodegen", "CppWrapperCodegen", "WrapperFxCodegen")
 
 
 def use_compatible_impl(is_enable: bool) -> None:
@@ -41,4 +42,6 @@ def __getattr__(name: str) -> Any:
         return tuple(map(_C.default_generator, range(_runtime.device_count())))
     if name == "amp" and _components.is_missing(name):
         raise AttributeError(_components.explain("torch.npu.amp", name))
+    if name in _INDUCTOR_HOOKS and _components.is_missing("inductor"):
+        return _components.refuse_compile
     raise AttributeError(f"module 'torch.npu' has no attribute '{name}'")

@@ -20,6 +20,9 @@ __all__ = [
     "set_rng_state_all",
 ]
 
+# Compiled code keeps a state padded with zeros to the length of the CPU's.
+STATE_BYTES, PADDED_STATE_BYTES = 16, 5056
+
 
 def _generator(device: Device = None) -> torch.Generator:
     runtime.describe_device(index := index_of(device))
@@ -35,6 +38,8 @@ def get_rng_state_all() -> list[torch.Tensor]:
 
 
 def set_rng_state(new_state: torch.Tensor, device: Device = "npu") -> None:
+    if isinstance(new_state, torch.Tensor) and new_state.shape == (PADDED_STATE_BYTES,):
+        new_state = new_state if new_state[STATE_BYTES:].any() else new_state[:STATE_BYTES].clone()
     _generator(device).set_state(new_state)
 
 

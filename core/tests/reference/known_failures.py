@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import torch
+
 
 @dataclass(frozen=True)
 class Failure:
@@ -9,10 +11,15 @@ class Failure:
     reason: str
     variants: str = ""  # All of them.
     only_in_full: bool = False  # The samples that show it are not in the seeded share.
+    cpu: str = ""  # The instruction set whose order of rounding shows it, if not every one's does.
 
     def covers(self, name, variant, everything):
         listed = name in self.names.split() and variant in (self.variants or variant).split()
-        return listed and (everything or not self.only_in_full)
+        return (
+            listed
+            and self.cpu in ("", torch.backends.cpu.get_cpu_capability())
+            and (everything or not self.only_in_full)
+        )
 
 
 FFTS = " ".join(f"fft.{kind}fft{rank}" for kind in ("", "i", "h", "ih", "r", "ir") for rank in ("", "2", "n"))
@@ -32,6 +39,14 @@ KNOWN_FAILURES = {
             "The gradient of the float32 weights is summed in halves, but is held to the tolerance of float32.",
             "float16",
             only_in_full=True,
+            cpu="AVX2",
+        ),
+        Failure(
+            "nn.functional.normalize",
+            "A gradient of exactly 0 is the difference of two terms near 37, and is off by their last place.",
+            "bfloat16",
+            only_in_full=True,
+            cpu="AVX512",
         ),
         Failure(
             "nn.functional.avg_pool3d",
@@ -45,11 +60,25 @@ KNOWN_FAILURES = {
             only_in_full=True,
         ),
     ],
-    "optimizers": [],
+    "optimizers": [
+        Failure(
+            "RAdam",
+            "Its epsilon is 0 in float16, so rounding decides which small gradients make a weight NaN.",
+            "single-float16",
+            only_in_full=True,
+        ),
+    ],
     "modules": [
+        Failure(
+            "nn.LinearCrossEntropyLoss",
+            "Torch chooses by the device's type how much of this to compute in halves.",
+            "train-float16 eval-float16",
+            only_in_full=True,
+        ),
         Failure(
             "nn.MultiheadAttention",
             "Softmax of large scores magnifies rounding: one gradient is 2e-5 from the CPU's. In float64 they agree.",
+            "train-float32 eval-float32",
             only_in_full=True,
         ),
     ],

@@ -44,10 +44,14 @@ def test_module(name, variant):
     torch.manual_seed(0)
     mode, dtype = variant.split("-")
     info, training, dtype = MODULES[name], mode == "train", getattr(torch, dtype)
-    samples = list(info.module_inputs_func(info, "cpu", dtype, requires_grad=True, training=training))
+    # Rounding to a half takes some inputs of their ReLU across 0, which changes a whole row of gradients.
+    differentiates = dtype.itemsize > 2 or not name.startswith("nn.Transformer")
+    samples = list(info.module_inputs_func(info, "cpu", dtype, requires_grad=differentiates, training=training))
     for sample in random.Random(0).sample(samples, min(len(samples), MOST_SAMPLES)):
         module = info.module_cls(*sample.constructor_input.args, **sample.constructor_input.kwargs)
         module.to(dtype).train(training)
+        if not differentiates:
+            module.requires_grad_(False)
         try:
             if info.is_lazy:
                 module(*sample.forward_input.args)
@@ -64,7 +68,13 @@ def test_module(name, variant):
 
 def implementations(info):
     kinds = ["single", *(kind for kind in ("foreach", "fused") if kind in info.supported_impls)]
-    return [f"{kind}-{dtype}" for kind in kinds for dtype in FLOATS]
+    # The steps of L-BFGS overflow a float16, on the CPU too.
+    return [
+        f"{kind}-{dtype}"
+        for kind in kinds
+        for dtype in FLOATS
+        if (info.optim_cls, dtype) != (torch.optim.LBFGS, "float16")
+    ]
 
 
 @pytest.mark.parametrize(

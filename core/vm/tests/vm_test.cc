@@ -6,6 +6,7 @@
 
 #include "core/vm/arithmetic.h"
 #include "core/vm/lowering.h"
+#include "core/vm/parser.h"
 #include "core/vm/tests/test_launch.h"
 
 namespace npukit::vm {
@@ -46,6 +47,26 @@ TEST_CASE("the printer shows scopes, types and operands") {
         "element %9 = check_index.signed.bool %7, %8\n"
         "uniform %10 = constant.float32 0.1\n"
         "element atomic.sum.float32 b1[m1 + %7], %10 if %9\n");
+
+  t.code.Assert(valid, 3);
+  t.code.Cast(-INFINITY, NPUKIT_FLOAT64);
+  t.code.Cast(1e30, NPUKIT_FLOAT32);
+  t.code.Cast(true, NPUKIT_BOOL);
+  Builder again;
+  Parse(Print(t.code.program()), again);
+  CHECK(Print(again.program()) == Print(t.code.program()));
+}
+
+TEST_CASE("the parser names what it cannot read") {
+  for (const auto& [text, reason] : {std::pair{"row %0 = frob.float32", "\"frob\" is unknown"},
+                                     {"row %0 = neg.float32 %0", "%0 is not an earlier value"},
+                                     {"row %1 = index.int64 m0", "out of order"},
+                                     {"row %0 = load.float32 b0[m70000]", "\"70000\" is no number"},
+                                     {"row %0 = index.int64 m0 m1", "goes on too long"},
+                                     {"row %0 =", "\"\" is unknown"}}) {
+    Builder out;
+    CHECK_THROWS_WITH(Parse(text, out), doctest::Contains(reason));
+  }
 }
 
 TEST_CASE("the verifier names what is wrong with a program") {

@@ -1,0 +1,94 @@
+"""Prepares a graph that has npu tensors for lowering."""
+
+import functools
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch._inductor import ir, lowering
+from torch._inductor.custom_graph_pass import CustomGraphModulePass
+from torch._ops import OpOverload
+from torch.fx import GraphModule, Node
+
+from _npukit import runtime
+from _npukit.version import VERSION
+from npukit.inductor import _options, _policy
+
+aten, prims = torch.ops.aten, torch.ops.prims
+
+# Lowering these makes no loop, or has to be Inductor's, which tracks what they alias and change.
+ALWAYS_LOWERED = {aten.copy_, aten.empty, aten.empty_strided, aten._local_scalar_dense, aten.lift_fresh_copy}
+ALWAYS_LOWERED |= {aten.slice_scatter, aten.select_scatter, aten.as_strided_scatter, aten.diagonal_scatter}
+
+
+def _is_cpu_scalar(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.device.type == "cpu" and value.dim() == 0
+
+
+def _move_scalars(node: Node, device: torch.device) -> None:
+    """Inductor would take the device of a loop from its first operand."""
+    for source in node.all_input_nodes:
+        value: Any = source.meta.get("val")
+        if _is_cpu_scalar(value) and device.type == "npu":
+            with node.graph.inserting_before(node):
+                moved = node.graph.call_function(prims.device_put.default, (source, device))
+            with value.fake_mode:
+                moved.meta["val"] = value.to(device)
+            node.replace_input_with(source, moved)
+
+
+def _lower_device_put(x: Any, device: torch.device, non_blocking: bool = False) -> Any:
+    """A CPU scalar needs no copy: a launch takes it as an argument."""
+    if device.type != "npu" or x.get_device().type != "cpu" or x.get_size() or not _policy.fuses():
+        return None
+    return ir.Pointwise.create(
+        device=lowering.decode_device(device), dtype=x.get_dtype(), inner_fn=x.make_loader(), ranges=[]
+    )
+
+
+def _has_eager_kernel(op: Any) -> bool:
+    return (
+        isinstance(op, OpOverload)
+        and op.namespace in ("aten", "prims")
+        and not (op.is_view or op._schema.is_mutable or op.overloadpacket in ALWAYS_LOWERED)
+        and not op.name().startswith(("prims::inductor_", "prims::_low_memory", "aten::sym_"))
+    )
+
+
+def _call_eagerly(node: Node, op: OpOverload) -> None:
+    if op not in lowering.lowerings:  # Inductor's own way to add it refuses an op that has a decomposition.
+        lowering.make_fallback(op, warn=False, override_decomp=True)
+    node.meta["should_fallback"] = True
+
+
+@functools.cache
+def _source_digest() -> str:
+    sources = sorted(Path(__file__).parent.glob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+
+
+class Prepare(CustomGraphModulePass):
+    def __call__(self, gm: GraphModule) -> None:
+        _options.is_native(), _options.kept_whole()  # Either raises for a bad value.
+        for node in list(gm.graph.nodes):
+            op = node.target
+            if not _has_eager_kernel(op):
+                continue
+            results = list(_policy.tensors_in(node.meta.get("val")))
+            tensors = [*results, *_policy.tensors_in([source.meta.get("val") for source in node.all_input_nodes])]
+            if op is prims.device_put.default or not any(tensor.device.type == "npu" for tensor in tensors):
+                continue
+            if _policy.runs_whole(op, tensors):
+                _call_eagerly(node, op)
+            elif results and (torch.Tag.pointwise in op.tags or op.overloadpacket in (aten.copy, aten.fill)):
+                _move_scalars(node, results[0].device)
+
+    def uuid(self) -> str:
+        """Joins every key of Inductor's caches. No graph is for npu unless the device has started."""
+        programs, dtypes = _policy.capabilities() if runtime.is_running() else (False, frozenset())
+        return f"{VERSION} {_source_digest()} {programs} {sorted(map(str, dtypes))}"
+
+
+def install() -> None:
+    lowering.user_lowerings[prims.device_put.default] = _lower_device_put

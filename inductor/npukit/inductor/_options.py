@@ -1,0 +1,40 @@
+"""Our options. They join Inductor's own, so each holds for one compile and is part of its cache key."""
+
+import importlib
+from typing import Any
+
+import torch
+from torch.utils._config_module import Config, _ConfigEntry
+
+from npukit.inductor import KEPT_WHOLE
+
+BACKENDS = ("dvm", "default", "native")
+OPTIONS: dict[str, Any] = {"npu_backend": "dvm", "npu_keep_whole": {}}
+
+
+def _config() -> Any:
+    return importlib.import_module("torch._inductor.config")
+
+
+def install() -> None:
+    for name, default in OPTIONS.items():
+        entry: Any = Config(default=default, value_type=type(default))
+        _config()._config[name] = _ConfigEntry(entry, name)
+
+
+def is_native() -> bool:
+    if (backend := _config().npu_backend) not in BACKENDS:
+        raise ValueError(f'npu_backend is {backend!r}. Choose "dvm" (also called "default") or "native".')
+    return bool(backend == "native")
+
+
+def kept_whole() -> frozenset[str]:
+    changes: dict[str, bool] = _config().npu_keep_whole
+    for name, keep in changes.items():
+        if not isinstance(name, str) or not isinstance(
+            getattr(torch.ops.aten, name, None), torch._ops.OpOverloadPacket
+        ):
+            raise ValueError(f'npu_keep_whole names {name!r}, which is no ATen op. Give names such as "gelu".')
+        if not isinstance(keep, bool):
+            raise ValueError(f"npu_keep_whole gives {keep!r} for {name}. Choose True or False.")
+    return frozenset(name for name in KEPT_WHOLE | changes.keys() if changes.get(name, True))

@@ -1,0 +1,26 @@
+"""What core calls when it finds this package."""
+
+import importlib
+from functools import partial
+
+from npukit import _components
+from npukit.inductor import _rng, _version
+from npukit.inductor._import_hooks import when_imported
+
+# A module of torch's, and the one of ours that has to follow it.
+FOLLOWERS = {
+    "torch._dynamo.device_interface": "_device_interface",
+    "torch._inductor.config": "_options",
+    "torch._inductor.compile_fx": "_backend",
+}
+
+
+def _install(name: str) -> None:
+    importlib.import_module(f"npukit.inductor.{name}").install()
+
+
+def register() -> None:
+    _components.check_core("inductor", _version.CORE_VERSIONS)
+    _rng.install()
+    for theirs, ours in FOLLOWERS.items():
+        when_imported(theirs, partial(_install, ours))

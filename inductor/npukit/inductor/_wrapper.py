@@ -1,0 +1,86 @@
+"""The Python that a compiled graph is: definitions of programs, and then allocations and calls."""
+
+from typing import Any
+
+import torch
+from torch._inductor import ir
+from torch._inductor.codegen.wrapper import ExternKernelAllocLine, PythonWrapperCodegen, SubgraphPythonWrapperCodegen
+from torch._inductor.stream_utils import get_stream_name
+from torch._inductor.virtualized import V
+
+
+def root_wrapper() -> Any:
+    """Of the whole graph, while it or one of its subgraphs is being written."""
+    wrapper = V.graph.wrapper_code
+    return wrapper.get_root_graph() if isinstance(wrapper, SubgraphPythonWrapperCodegen) else wrapper
+
+
+def define(stem: str, definition: str) -> str:
+    """Names an object at the top of the file. Equal ones are defined once, whichever subgraphs use them."""
+    root = root_wrapper()
+    if definition not in root.src_to_kernel:
+        root.src_to_kernel[definition] = f"{stem}_{root.next_kernel_suffix()}"
+        root.header.splice(f"\n\n{root.src_to_kernel[definition]} = {definition}")
+    return str(root.src_to_kernel[definition])
+
+
+class Wrapper(PythonWrapperCodegen):
+    @staticmethod
+    def create(is_subgraph: bool, subgraph_name: Any, parent_wrapper: Any, partition_signatures: Any = None) -> Any:
+        return SubgraphWrapper(subgraph_name, parent_wrapper, partition_signatures) if is_subgraph else Wrapper()
+
+    def write_header(self) -> None:
+        super().write_header()
+        self.imports.writeline("from npukit.inductor._launching import allocate, program, restrided, unfused")
+
+    def make_allocation(
+        self,
+        name: str,
+        device: torch.device,
+        dtype: torch.dtype,
+        shape: Any,
+        stride: Any,
+        allocation_shape: Any = None,
+        is_pinned: bool = False,
+    ) -> Any:
+        if device.type != "npu":
+            return super().make_allocation(name, device, dtype, shape, stride, allocation_shape, is_pinned)
+        sizes, room, strides = map(self.codegen_python_shape_tuple, (shape, allocation_shape or shape, stride))
+        line = f"{name} = allocate({room}, {strides}, {dtype}, {device.index})"
+        return line if room == sizes else f"{line}.as_strided({sizes}, {strides})"
+
+    def _restride(self, node: Any) -> None:
+        """Inductor has taken an eager kernel's strides from its meta function, which speaks for other devices."""
+        is_new = isinstance(node.layout, ir.Layout) and not node.get_inputs_that_alias_output()
+        if is_new and node.get_device().type == "npu" and any(size != 1 for size in node.get_size()):
+            strides = self.codegen_python_shape_tuple(node.get_stride())
+            self.writeline(f"{node.get_name()} = restrided({node.get_name()}, {strides})")
+
+    def codegen_multi_output(self, node: Any) -> None:
+        super().codegen_multi_output(node)
+        self._restride(node)
+
+    def generate_fallback_kernel(self, node: Any) -> None:
+        super().generate_fallback_kernel(node)
+        self._restride(node)
+
+    def generate_extern_kernel_alloc(self, node: Any) -> None:
+        node.codegen_comment(self)
+        self.writeline(ExternKernelAllocLine(self, node))
+        self._restride(node)
+
+    def codegen_cuda_stream_enter(self, stream_idx: int) -> Any:
+        """Inductor names a graph's streams where it enters a GPU's device guard, which npu has none of."""
+        if not getattr(self, "_has_named_streams", False):
+            self._has_named_streams = True
+            root_wrapper().add_import_once(
+                "from torch._dynamo.graph_bytecode_inputs import get_external_object_by_index"
+            )
+            self.writeline(f"{get_stream_name(0)} = {V.graph.device_ops.current_stream()}")
+            for index, handle in V.graph.scheduler.stream_idx_to_user_obj_idx.items():
+                self.writeline(f"{get_stream_name(index)} = get_external_object_by_index({handle})")
+        return super().codegen_cuda_stream_enter(stream_idx)
+
+
+class SubgraphWrapper(SubgraphPythonWrapperCodegen, Wrapper):
+    pass

@@ -27,6 +27,7 @@ class Case:
     tolerance: float = 1e-3
     component: str | None = None  # Besides core.
     cpu_flag: str | None = None  # What the goal asks of the CPU.
+    cold: bool = False  # Each turn is the first in a new process, with empty caches.
     environment: Mapping[str, str] = field(default_factory=dict)
 
 
@@ -39,6 +40,21 @@ def mixed_precision(title: str, goal: float, dtype: str, cpu_flag: str | None = 
     return Case(title, goal, peer, ours, tolerance=0.02, component="amp", cpu_flag=cpu_flag, environment=environment)
 
 
+def compiled(title: str, build: Build, times: int) -> dict[str, Case]:
+    """Against Inductor for the CPU, and against our eager mode."""
+
+    def contender(name: str, device: str, times: int = times) -> Contender:
+        return Contender(name, device, partial(workloads.called, build=build, times=times, compiles=name != "eager"))
+
+    case, ours = partial(Case, component="inductor"), contender("npu", "npu")
+    first = contender("inductor", "cpu", 1), contender("npu", "npu", 1)
+    return {
+        f"compile-{title.lower()}": case(f"compiling {title}, first call", 3, *first, cold=True),
+        f"compiled-{title.lower()}": case(f"compiled {title}", 1, contender("inductor", "cpu"), ours, times),
+        f"fusion-{title.lower()}": case(f"compiled {title}", 1, contender("eager", "npu"), ours, times),
+    }
+
+
 CASES = {
     "prefill": against_the_cpu(f"prefill, {PROMPT_TOKENS} tokens", 1.2, workloads.prefill),
     "decode": against_the_cpu(f"decode, a token after {PROMPT_TOKENS}", 1.2, workloads.decode, NEW_TOKENS),
@@ -46,4 +62,6 @@ CASES = {
     "bfloat16": mixed_precision("training in bfloat16", 1.5, "bfloat16", cpu_flag="avx512_bf16"),
     "bfloat16-avx2": mixed_precision("training in bfloat16, AVX2", 1 / 1.3, "bfloat16", ONEDNN_MAX_CPU_ISA="AVX2"),
     "float16": mixed_precision("training in float16", 1 / 1.3, "float16"),
+    **compiled("graph", workloads.small_graph, 200),
+    **compiled("DistilBERT", workloads.distilbert, 1),
 }

@@ -1,4 +1,4 @@
-"""worker.py CASE SIDE MODEL: replies with a warm run's output, and then with a time for each line that it reads."""
+"""worker.py CASE SIDE MODEL: replies with a warm output and the first run's time, then with a time for each line."""
 
 import json
 import sys
@@ -31,8 +31,8 @@ def serve(replies: TextIO, case: str, side: str, model: str) -> None:
         return seconds / CASES[case].steps, output
 
     with torch.inference_mode(not workload.trains):
-        turn()
-        print(json.dumps({"output": turn()[1].flatten().tolist()}), file=replies, flush=True)
+        first, _ = turn()
+        print(json.dumps({"output": turn()[1].flatten().tolist(), "first": first}), file=replies, flush=True)
         for _ in sys.stdin:
             print(json.dumps({"seconds": turn()[0]}), file=replies, flush=True)
 
@@ -43,7 +43,7 @@ def main() -> None:
         serve(replies, *sys.argv[1:])
     except ModuleNotFoundError as error:
         print(json.dumps({"error": f"it needs {error.name}. Run: pip install {error.name}"}), file=replies)
-    except (OSError, ValueError) as error:
+    except (OSError, RuntimeError, ValueError) as error:
         print(json.dumps({"error": first_line(error)}), file=replies)
     except KeyboardInterrupt:
         pass

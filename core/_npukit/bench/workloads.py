@@ -77,3 +77,42 @@ def train(device: str, _: str, dtype: str) -> Workload:
         return loss.detach()
 
     return Workload(run, trains=True)
+
+
+def small_graph(device: str, _: str) -> Workload:
+    """A residual, an RMS norm and a gate, on 1.5 MB."""
+    import torch
+
+    def function(x: Any, residual: Any, gate: Any, weight: Any) -> Any:
+        x = x + residual
+        return x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6) * weight * gate * gate.sigmoid()
+
+    inputs = [torch.randn(shape).to(device) for shape in [(512, 768)] * 3 + [(768,)]]
+    return Workload(lambda call: call(*inputs)[-1], lambda: function)
+
+
+def distilbert(device: str, _: str) -> Workload:
+    import torch
+    import transformers
+
+    transformers.logging.disable_progress_bar()
+    transformers.logging.set_verbosity_error()
+    model: Any = transformers.AutoModel.from_pretrained("distilbert/distilbert-base-uncased", dtype=torch.float32)
+    tokens = torch.randint(1000, 20000, (8, 128)).to(device)
+    model.eval().to(device)
+    return Workload(lambda call: call(tokens)[0][-1, -1], lambda: model)
+
+
+def called(device: str, name: str, build: Callable[[str, str], Workload], times: int, compiles: bool) -> Workload:
+    """For a workload whose `prepare` gives the function that `run` calls."""
+    import torch
+
+    workload = build(device, name)
+    function = torch.compile(workload.prepare()) if compiles else workload.prepare()
+
+    def run(_: None) -> Any:
+        for _step in range(times):
+            output = workload.run(function)
+        return output
+
+    return Workload(run)

@@ -7,6 +7,7 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
 from contextlib import ExitStack
 from importlib import metadata
 from pathlib import Path
@@ -16,6 +17,9 @@ from _npukit import runtime
 from _npukit.bench.cases import CASES, Case
 from _npukit.commands import CommandError, positive, require_device
 from _npukit.commands.demo import DEFAULT_MODEL
+
+SIDES = ("peer", "ours")
+MOST_COLD_ROUNDS = 3  # Each compiles from nothing.
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -34,6 +38,10 @@ class Worker:
         threads = str(runtime.describe_driver()["threads"])
         # Without NPUKIT_DRIVER, the CPU's process knows nothing of npukit.
         environment = {key: value for key, value in os.environ.items() if device == "npu" or key != "NPUKIT_DRIVER"}
+        if CASES[case].cold:
+            # Inductor keeps its precompiled headers apart from its cache, in the temporary folder.
+            folder = stack.enter_context(tempfile.TemporaryDirectory())
+            environment |= {"TORCHINDUCTOR_CACHE_DIR": folder, "TMPDIR": folder}
         self.process = stack.enter_context(
             subprocess.Popen(
                 [sys.executable, "-m", "_npukit.bench.worker", case, side, model],
@@ -44,7 +52,9 @@ class Worker:
             )
         )
         stack.callback(self.process.kill)
-        self.output: list[float] = self.receive()["output"]
+        reply = self.receive()
+        self.output: list[float] = reply["output"]
+        self.first_time: float = reply["first"]
 
     def receive(self) -> dict[str, Any]:
         assert self.process.stdout
@@ -63,13 +73,15 @@ def measure(name: str, options: argparse.Namespace) -> dict[str, Any]:
     with ExitStack() as stack:
         print(f"{name}: warming up", end="", file=sys.stderr, flush=True)
         stack.callback(print, file=sys.stderr)  # Ends the line of progress, before an error too.
-        workers = [Worker(stack, name, side, options.model) for side in ("peer", "ours")]
+        workers = [Worker(stack, name, side, options.model) for side in SIDES]
         pairs = zip(*(worker.output for worker in workers), strict=True)
         if not all(math.isclose(*pair, rel_tol=case.tolerance, abs_tol=case.tolerance) for pair in pairs):
             raise CommandError(f"{name} gives other results on {case.ours.name} than on {case.peer.name}.")
-        rounds = []
-        for _ in range(options.rounds):
-            rounds.append([worker.time() for worker in workers])
+        rounds = [[worker.first_time for worker in workers]] if case.cold else []
+        while len(rounds) < (min(options.rounds, MOST_COLD_ROUNDS) if case.cold else options.rounds):
+            with ExitStack() as turn:
+                fresh = (Worker(turn, name, side, options.model).first_time for side in SIDES)
+                rounds.append(list(fresh) if case.cold else [worker.time() for worker in workers])
             print(".", end="", file=sys.stderr, flush=True)
     seconds = dict(zip((case.peer.name, case.ours.name), map(list, zip(*rounds, strict=True)), strict=True))
     # Neighbouring turns meet the same noise, so each round gives a ratio of its own.
@@ -88,6 +100,8 @@ def obstacle(case: Case) -> str | None:
 
 def duration(seconds: list[float]) -> str:
     median = statistics.median(seconds)
+    if median >= 5:
+        return f"{median:.1f} s"
     return f"{median * 1e3:.1f} ms" if median >= 1e-3 else f"{median * 1e6:.2f} us"
 
 

@@ -74,6 +74,7 @@ void Layout::ChoosePointwiseTile(const Executable& executable) {
       if (strides[map][d] == 1) return SetTile(d, last, std::max<int64_t>(32, kTile / sizes[d]));
     }
   }
+  for (const int map : executable.index_maps) broadcasts |= strides[map][last] == 0;
   // An index that holds for a whole row turns a gather or a scatter into a plain access, if a tile is one row.
   const bool one_row = sizes[last] >= (executable.has_offsets && broadcasts ? int64_t{kLanes} : kWideRow);
   SetTile(one_row ? rank : last - 1, last, kTile);

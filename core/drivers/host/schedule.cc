@@ -235,6 +235,7 @@ Executable::Executable(const npukit_program& program)
     const Instruction& instruction = code[id];
     const int op = instruction.opcode;
     cost += CostOf(instruction);
+    if (op == NPUKIT_OP_INDEX) index_maps.push_back(instruction.map);
     scans |= op == NPUKIT_OP_SCAN;
     has_offsets |= vm::IsAccess(op) && HasArg(instruction, 1);
     serial |= op == NPUKIT_OP_ATOMIC || (op == NPUKIT_OP_STORE && HasArg(instruction, 1));

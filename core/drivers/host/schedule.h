@@ -66,7 +66,8 @@ struct Executable {
 
   // The maps of the accesses that run most often, the one whose order matters most first.
   std::vector<uint16_t> busy_maps;
-  int cost = 0;  // Of one point, in simple instructions.
+  std::vector<uint16_t> index_maps;  // Those that are read as values.
+  int cost = 0;                      // Of one point, in simple instructions.
   bool scans = false;
   bool has_offsets = false;
   bool serial = false;  // Its writes may collide, so one thread does them all, in a fixed order.

@@ -4,7 +4,7 @@ from typing import Any
 
 from torch._inductor.codegen import common
 
-from npukit.inductor import _graph_pass, _policy, _wrapper
+from npukit.inductor import _graph_pass, _lowerings, _policy, _wrapper
 from npukit.inductor._scheduling import Scheduling
 
 
@@ -43,4 +43,4 @@ def install() -> None:
     common.register_device_op_overrides("npu", DeviceOps())
     _take_cpu_loops_of_our_graphs()
     _policy.install()
-    _graph_pass.install()
+    _lowerings.install()

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch._inductor import ir, lowering
+from torch._inductor import lowering
 from torch._inductor.custom_graph_pass import CustomGraphModulePass
 from torch._ops import OpOverload
 from torch.fx import GraphModule, Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from _npukit import runtime
 from _npukit.version import VERSION
@@ -38,13 +39,18 @@ def _move_scalars(node: Node, device: torch.device) -> None:
             node.replace_input_with(source, moved)
 
 
-def _lower_device_put(x: Any, device: torch.device, non_blocking: bool = False) -> Any:
-    """A CPU scalar needs no copy: a launch takes it as an argument."""
-    if device.type != "npu" or x.get_device().type != "cpu" or x.get_size() or not _policy.fuses():
-        return None
-    return ir.Pointwise.create(
-        device=lowering.decode_device(device), dtype=x.get_dtype(), inner_fn=x.make_loader(), ranges=[]
-    )
+def _compute_once_for_each_channel(node: Node) -> None:
+    """Inductor would compute batch norm's factors for every element, and in `channels_last` none is like the next."""
+    for source in node.all_input_nodes:
+        if node.meta["val"].dim() > 2 and _varies_along_one_dimension(source.meta.get("val")):
+            while isinstance(source.target, OpOverload) and source.target.is_view:
+                source = source.all_input_nodes[0]
+            if isinstance(source.target, OpOverload) and torch.Tag.pointwise in source.target.tags:
+                source.meta["inductor_realize_to_strides"] = True
+
+
+def _varies_along_one_dimension(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and sum(not statically_known_true(size == 1) for size in value.shape) == 1
 
 
 def _has_eager_kernel(op: Any) -> bool:
@@ -83,12 +89,10 @@ class Prepare(CustomGraphModulePass):
                 _call_eagerly(node, op)
             elif results and (torch.Tag.pointwise in op.tags or op.overloadpacket in (aten.copy, aten.fill)):
                 _move_scalars(node, results[0].device)
+                if "batch_norm" in str(node.meta.get("original_aten")) and not _varies_along_one_dimension(results[0]):
+                    _compute_once_for_each_channel(node)
 
     def uuid(self) -> str:
         """Joins every key of Inductor's caches. No graph is for npu unless the device has started."""
         programs, dtypes = _policy.capabilities() if runtime.is_running() else (False, frozenset())
         return f"{VERSION} {_source_digest()} {programs} {sorted(map(str, dtypes))}"
-
-
-def install() -> None:
-    lowering.user_lowerings[prims.device_put.default] = _lower_device_put

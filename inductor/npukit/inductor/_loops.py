@@ -9,7 +9,7 @@ import torch
 from torch._inductor.virtualized import V
 from torch.utils._sympy.symbol import SymT, make_symbol
 
-from npukit.inductor._arithmetic import Arithmetic
+from npukit.inductor._arithmetic import COMPARISONS, Arithmetic, Operand
 from npukit.inductor._program import ELEMENT, ROW, Listing, Map, Value, value_type
 from npukit.inductor._space import Expr, Space
 
@@ -135,6 +135,22 @@ class Loops(Arithmetic):
         return self.to_dtype(self._value_of(self._space.simplified(sympy.sympify(expr)), value_type(dtype)), dtype)
 
     value_expr = index_expr
+
+    def _narrowed(self, x: Operand) -> Value | None:
+        """An index or a constant as an int32, if it is known to fit."""
+        source = self.program[x] if isinstance(x, Value) and x.dtype == torch.int64 else None
+        if source and source.op == "constant" and abs(int(source.detail)) < 2**31:
+            return self.constant(int(source.detail), torch.int32)
+        if source and source.op == "index" and source.map:
+            reach = sympy.Add(*(abs(a * b) for a, b in zip(source.map, [1, *self._space.sizes], strict=True)))
+            if reach.is_Integer and reach < 2**31:
+                return self.program.emit("index", torch.int32, scope=source.scope, map=source.map)
+        return None
+
+    def _apply(self, op: str, *operands: Operand) -> Value:
+        """Masks are comparisons of indices, of which a vector holds twice as many in int32."""
+        narrow = [value for x in operands if op in COMPARISONS and (value := self._narrowed(x))]
+        return super()._apply(op, *(narrow if len(narrow) == len(operands) else operands))
 
     def _check(self, index: Value, size: Expr, signed: bool) -> Value:
         args = (self._cast(value, torch.int64) for value in (index, self._value_of(sympy.sympify(size))))

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import sympy
 import torch
 from torch._inductor import decomposition
 from torch._inductor.codegen.common import pointwise_overrides_data
@@ -20,6 +21,13 @@ WITHOUT_INSTRUCTION |= {"erfinv", "nextafter", "frexp"}
 
 # Their loops would divide and gather for each element, where the eager kernels move whole rows.
 WINDOWS = ("pool2d", "pool3d", "upsample_")
+
+# These only move elements. Fused, each element pays for a mask or a division, which only a saved launch repays.
+MOVING = {"constant_pad_nd", "roll"}
+MOST_MOVED_IN_A_LOOP = 1 << 15
+
+# A driver's named kernel beats a program, and has variants to choose from at each call.
+NAMED_KERNELS = {"native_layer_norm"}
 
 # In halves, these have to sum in float32.
 ACCUMULATING = {"index_put", "_unsafe_index_put", "index_add", "scatter_add", "scatter_reduce"}
@@ -40,25 +48,42 @@ def fuses() -> bool:
     return not _options.is_native() and capabilities()[0]
 
 
+def is_small(count: Any) -> bool:
+    """A count that is not known is not small."""
+    return isinstance(count, int | sympy.Integer) and count <= MOST_MOVED_IN_A_LOOP
+
+
 def runs_whole(op: OpOverload, tensors: list[torch.Tensor]) -> bool:
     """For an op on these tensors, of which some are on npu."""
     name = op.overloadpacket.__name__
     if not fuses() or name in _options.kept_whole():
         return True
-    if name in WITHOUT_INSTRUCTION or any(part in name for part in WINDOWS):
+    if name in WITHOUT_INSTRUCTION or name in NAMED_KERNELS or any(part in name for part in WINDOWS):
+        return True
+    if name in MOVING and not is_small(tensors[0].numel()):
         return True
     if name in ACCUMULATING and tensors[0].dtype in (torch.float16, torch.bfloat16):
         return True
     return any(tensor.device.type == "npu" and tensor.dtype not in capabilities()[1] for tensor in tensors)
 
 
+def _softmax(x: torch.Tensor, dim: int, half_to_float: bool) -> torch.Tensor:
+    """As the eager kernel. Inductor's own divides each element, and gets one more pass if its input was scaled."""
+    wide = x.contiguous().to(torch.promote_types(x.dtype, torch.float32))
+    powers = (wide + wide.amax(dim, keepdim=True).neg() if x.numel() else wide).exp()
+    return (powers * powers.sum(dim, keepdim=True).reciprocal()).to(wide.dtype if half_to_float else x.dtype)
+
+
+DECOMPOSITIONS: dict[Any, Any] = {torch.ops.aten._softmax.default: _softmax}
+
+
 def _unless_whole(op: Any, decompose: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(decompose)
     def choose(*args: Any, **kwargs: Any) -> Any:
         tensors = list(tensors_in(args, kwargs))
-        if any(tensor.device.type == "npu" for tensor in tensors) and runs_whole(op, tensors):
-            return NotImplemented
-        return decompose(*args, **kwargs)
+        if not any(tensor.device.type == "npu" for tensor in tensors):
+            return decompose(*args, **kwargs)
+        return NotImplemented if runs_whole(op, tensors) else DECOMPOSITIONS.get(op, decompose)(*args, **kwargs)
 
     return choose
 

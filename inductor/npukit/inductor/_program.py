@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections import Counter
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import torch
@@ -91,13 +92,26 @@ class Program:
             self.instructions.append(instruction)
         return self._known[instruction]
 
-    def listing(self, effects: list[Value], rank: int) -> Listing:
-        """Of the instructions that these need."""
-        live = {value.id for value in effects}
+    def _count_uses(self, effects: list[Value]) -> Counter[int]:
+        uses = Counter(value.id for value in effects)
         for position in reversed(range(len(self.instructions))):
-            if position in live:
-                live.update(value.id for value in self.instructions[position].inputs())
-        names = {position: f"%{i}" for i, position in enumerate(sorted(live))}
+            if position in uses:
+                uses.update(value.id for value in self.instructions[position].inputs())
+        return uses
+
+    def _contract(self, uses: Counter[int]) -> None:
+        """Makes one instruction of a sum and a product that nothing else needs."""
+        for position in uses:
+            total = self.instructions[position]
+            if total.op == "add" and total.dtype.is_floating_point:
+                for product, term in (total.args, total.args[::-1]):
+                    if self[product].op == "mul" and uses[product.id] == 1 and product.scope == total.scope:
+                        self.instructions[position] = replace(total, op="fma", args=(*self[product].args, term))
+
+    def listing(self, effects: list[Value], rank: int) -> Listing:
+        """Of the instructions that these need. Nothing may be emitted afterwards."""
+        self._contract(self._count_uses(effects))
+        names = {position: f"%{i}" for i, position in enumerate(sorted(self._count_uses(effects)))}
         listing = Listing()
         for position in names:
             instruction = self.instructions[position]

@@ -38,6 +38,7 @@ Layout::Layout(const Executable& executable, const npukit_launch& launch) {
   for (int d = 0; d < rank; ++d) {
     (is_parallel(d) ? groups : tiles_per_group) *= blocks[d] == sizes[d] ? 1 : CeilDiv(sizes[d], blocks[d]);
   }
+  looks_ahead = executable.cost >= 8 && double(groups) * tiles_per_group * blocks[outer] * blocks[inner] >= 1 << 21;
 }
 
 void Layout::SortAndMerge(const Executable& executable, const npukit_launch& launch, int begin, int end) {

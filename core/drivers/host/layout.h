@@ -26,6 +26,7 @@ struct Layout {
   int64_t blocks[NPUKIT_MAX_RANK + 1];  // The extent of a whole tile.
   int64_t strides[NPUKIT_MAX_MAPS][NPUKIT_MAX_RANK + 1];
   bool by_columns = true;  // The lanes of a tile belong to different rows.
+  bool looks_ahead;        // Its operands outgrow the caches, and it has arithmetic to do while they come.
   int64_t groups, tiles_per_group;
 
  private:

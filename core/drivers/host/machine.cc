@@ -132,6 +132,7 @@ bool Machine::RunLoop(const Step& step, const Shape& shape) {
   }
   void* place = step.feeds_store ? PlaceToStore((&step)[1], shape) : nullptr;
   void* out = place ? place : Register(step.out);
+  lookahead_.Advance();
   step.loop(out, args, shape.count);
   tiles_[step.out] = Tile::Dense(out);
   return place;

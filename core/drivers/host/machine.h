@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/drivers/host/layout.h"
+#include "core/drivers/host/lookahead.h"
 
 namespace npukit::host {
 
@@ -48,7 +49,8 @@ class Machine {
   // In machine_memory.cc.
   struct Window;
   Window Locate(const vm::Instruction& access, const Shape& shape) const;
-  void* PlaceToStore(const Step& store, const Shape& shape) const;
+  void* PlaceToStore(const Step& store, const Shape& shape);
+  void LookPast(const vm::Instruction& access, const Matrix& window);
   void Load(const Step& step, const Shape& shape);
   void Write(const Step& step, const Shape& shape);
   template <class Visit>
@@ -74,6 +76,7 @@ class Machine {
   Tile* tiles_;                         // What each register stands for: itself, or memory that is read in place.
   int64_t index_[NPUKIT_MAX_RANK + 1];  // Of the tile's first point.
   Shape rows_{};
+  Lookahead lookahead_;
   npukit_fault fault_{};
 };
 

@@ -92,8 +92,16 @@ void Machine::ForEachElement(const vm::Instruction& access, const Window& window
   }
 }
 
-void* Machine::PlaceToStore(const Step& store, const Shape& shape) const {
+void Machine::LookPast(const vm::Instruction& access, const Matrix& window) {
+  // A window that starts where its map does is a broadcast one, or the first, which shows no direction yet.
+  if (layout_.looks_ahead && window.is_dense() && Origin(access.map) != vm::MapOf(launch_, access.map)[0]) {
+    lookahead_.Follow(window.data, window.rows * window.columns * vm::SizeOf(window.dtype));
+  }
+}
+
+void* Machine::PlaceToStore(const Step& store, const Shape& shape) {
   const Window window = Locate(store.instruction, shape);
+  if (window.in_place()) LookPast(store.instruction, window.matrix);
   return window.in_place() ? window.matrix.data : nullptr;
 }
 
@@ -116,6 +124,7 @@ void Machine::Load(const Step& step, const Shape& shape) {
   }
 
   if (source.is_constant() && window.enabled.is_splat()) return Splat(step, vm::ReadElement(source.dtype, source.data));
+  LookPast(access, source);
   if (window.in_place() && !step.must_copy) {
     tiles_[step.out].data = source.data;
   } else {

@@ -125,6 +125,36 @@ void Philox(void* out, const Tile* args, size_t count) {
   }
 }
 
+template <class Inner, class Outer, bool kSwapped>
+struct PairOp {
+  template <class D, class V>
+  static HWY_INLINE V Apply(D d, V a, V b, V c) {
+    return kSwapped ? Outer::Apply(d, c, Inner::Apply(d, a, b)) : Outer::Apply(d, Inner::Apply(d, a, b), c);
+  }
+};
+
+template <class Inner>
+Loop FindPairWith(vm::Opcode outer, bool swapped) {
+  switch (outer) {
+    case NPUKIT_OP_ADD: return Map<float, 3, PairOp<Inner, AddOp, false>>;
+    case NPUKIT_OP_MUL: return Map<float, 3, PairOp<Inner, MulOp, false>>;
+    case NPUKIT_OP_SUB:
+      return swapped ? Map<float, 3, PairOp<Inner, SubOp, true>> : Map<float, 3, PairOp<Inner, SubOp, false>>;
+    case NPUKIT_OP_DIV:
+      return swapped ? Map<float, 3, PairOp<Inner, DivOp, true>> : Map<float, 3, PairOp<Inner, DivOp, false>>;
+    default: return nullptr;
+  }
+}
+
+Loop FindPair(vm::Opcode inner, vm::Opcode outer, bool swapped) {
+  switch (inner) {
+    case NPUKIT_OP_ADD: return FindPairWith<AddOp>(outer, swapped);
+    case NPUKIT_OP_SUB: return FindPairWith<SubOp>(outer, swapped);
+    case NPUKIT_OP_MUL: return FindPairWith<MulOp>(outer, swapped);
+    default: return nullptr;
+  }
+}
+
 template <class T>
 Loop FindIntegerLoop(vm::Opcode op) {
   switch (op) {
@@ -199,9 +229,13 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace npukit::host {
 HWY_EXPORT(FindLoop);
+HWY_EXPORT(FindPair);
 HWY_EXPORT(InstructionSet);
 
 Loop FindLoop(vm::Opcode op, DType type) { return HWY_DYNAMIC_DISPATCH(FindLoop)(op, type); }
+Loop FindPair(vm::Opcode inner, vm::Opcode outer, bool swapped) {
+  return HWY_DYNAMIC_DISPATCH(FindPair)(inner, outer, swapped);
+}
 const char* InstructionSet() { return HWY_DYNAMIC_DISPATCH(InstructionSet)(); }
 }  // namespace npukit::host
 #endif

@@ -41,18 +41,28 @@ HWY_INLINE V ClampBelow(D d, V x, double low) {
   return hn::Max(x, hn::Set(d, hn::TFromD<D>(low)));
 }
 
-// Masked scores are -infinity, so that has to stay on the vector path.
-template <class D, class V>
-HWY_INLINE V ExpOfAnyNegative(D d, V x) {
-  return hn::Exp(d, ClampBelow(d, x, -1000));
-}
-
 template <class D, class V, size_t kTerms>
 HWY_INLINE V Polynomial(D d, V x, const float (&highest_first)[kTerms]) {
   V sum = hn::Set(d, highest_first[0]);
 #pragma GCC unroll 8
   for (size_t i = 1; i < kTerms; ++i) sum = hn::MulAdd(sum, x, hn::Set(d, highest_first[i]));
   return sum;
+}
+
+// Masked scores are -infinity, so that has to stay on the vector path.
+template <class D, class V>
+HWY_INLINE V ExpOfAnyNegative(D d, V x) {
+  if constexpr (HWY_TARGET <= HWY_AVX3 && sizeof(hn::TFromD<D>) == 4) {
+    // 2^n exp(rest), by Taylor's series. AVX-512 scales by a power of two in one instruction.
+    static constexpr float kSeries[] = {1.f / 5040, 1.f / 720, 1.f / 120, 1.f / 24, 1.f / 6, 0.5f, 1, 1};
+    constexpr float kHigh = M_LN2, kLow = M_LN2 - kHigh;
+    x = ClampBelow(d, x, -110);
+    const V n = hn::Round(hn::Mul(x, hn::Set(d, M_LOG2E)));
+    const V rest = hn::NegMulAdd(n, hn::Set(d, kLow), hn::NegMulAdd(n, hn::Set(d, kHigh), x));
+    return hn::MulByFloorPow2(Polynomial(d, rest, kSeries), n);
+  } else {
+    return hn::Exp(d, ClampBelow(d, x, -1000));
+  }
 }
 
 // x P(x^2) / Q(x^2), a minimax fit of the relative error up to where erf rounds to 1.

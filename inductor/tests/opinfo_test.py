@@ -5,6 +5,7 @@ import random
 
 import pytest
 import torch
+from torch.testing._internal import common_methods_invocations as database
 from torch.utils._pytree import tree_leaves
 
 from core.tests.reference import opinfo
@@ -14,6 +15,8 @@ from inductor.tests.known_failures import KNOWN_FAILURES
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 NAMES = [name for name, op in opinfo.ENTRIES.items() if torch.float32 in op.supported_dtypes("cpu")]
+# Eager mode cannot run these either: some compile CUDA source, and npu has no sparse tensors.
+NAMES = [name for name in NAMES if not name.startswith("jiterator") and "sparse" not in name]
 SHARD, SHARDS = map(int, os.environ.get("TEST_PART", "0 1").split())
 CHOSEN = NAMES[SHARD::SHARDS] if os.environ.get("TEST_EVERYTHING") == "1" else random.Random(0).sample(NAMES, 60)
 SAMPLES = 2
@@ -25,7 +28,9 @@ def case(name):
 
 
 @pytest.mark.parametrize("name", map(case, CHOSEN))
-def test_results_and_gradients(name):
+def test_results_and_gradients(name, monkeypatch):
+    # Dynamo cannot trace how the database seeds a random op.
+    monkeypatch.setattr(database, "wrapper_set_seed", lambda op, *args, **kwargs: op(*args, **kwargs))
     op = opinfo.ENTRIES[name]
     differentiable = op.supports_autograd and torch.float32 in op.supported_backward_dtypes("cpu")
     samples = list(op.sample_inputs("cpu", torch.float32, requires_grad=differentiable))

@@ -94,7 +94,7 @@ def embedding_bag(
         counts &= places < offsets[-1]
     sizes = bags.new_zeros(count).index_add_(0, bags, counts.long())
     rows, out = widened(F.embedding(indices, weight)), widened(weight.new_empty(0)).new_zeros(count, weight.size(1))
-    winners = sizes
+    winners = sizes.new_empty(0)
     if mode == MAX:
         rows = rows.masked_fill(~counts[:, None], -torch.inf)
         spread = bags[:, None].expand_as(rows)
@@ -107,7 +107,8 @@ def embedding_bag(
         rows = rows if shares is None else rows * shares[:, None]
         out.index_add_(0, bags, rows.masked_fill(~counts[:, None], 0))
         out = out / sizes.clamp(min=1)[:, None] if mode == MEAN else out
-    return out.to(weight.dtype), bags.to(indices.dtype), sizes.to(indices.dtype), winners.to(indices.dtype, copy=True)
+    sizes = F.pad(sizes, (0, int(includes_last)))  # The shapes are CUDA's, which a compiler expects.
+    return out.to(weight.dtype), bags.to(indices.dtype), sizes.to(indices.dtype), winners.to(indices.dtype)
 
 
 @decomposition("_embedding_bag_backward", FLOATS)
@@ -127,6 +128,7 @@ def embedding_bag_backward(
 ) -> Tensor:
     if sparse:
         raise DeclinedError
+    sizes = sizes[: len(grad)]
     if mode == MAX:
         return grad.new_zeros(weights, grad.size(1)).scatter_add_(0, winners.long(), grad * (sizes > 0)[:, None])
     rows = (widened(grad) / sizes.clamp(min=1)[:, None] if mode == MEAN else widened(grad))[bags]

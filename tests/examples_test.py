@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from runfiles import Runfiles
 
 from core.tests.support import run_python
@@ -19,3 +20,20 @@ def test_autocast_finds_every_result_right():
     script = Runfiles.Create().Rlocation("npukit/examples/autocast.py")
     result = run_python(script, "--device", "npu:0", NPUKIT_FALLBACK="error")
     assert (result.returncode, result.stdout.count("  ok: ")) == (0, 34), result.stdout + result.stderr
+
+
+@pytest.mark.parametrize("flags", [[], ["--fsdp"]], ids=["ddp", "fsdp"])
+def test_data_parallel_runs_under_torchrun(flags):
+    script = Runfiles.Create().Rlocation("npukit/examples/data_parallel.py")
+    torchrun = (
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node",
+        2,
+        "--rdzv-backend=c10d",
+        "--rdzv-endpoint=localhost:0",
+    )
+    result = run_python(*torchrun, script, *flags, NPUKIT_FALLBACK="error")
+    losses = [float(loss) for loss in re.findall(r"loss ([\d.]+)", result.stdout)]
+    assert result.returncode == 0 and losses[-1] < 0.3 * losses[0], result.stdout + result.stderr
+    assert "2 ranks, fallbacks: {}" in result.stdout

@@ -10,20 +10,28 @@ from pathlib import Path
 import pytest
 from runfiles import Runfiles
 
-WHEELS = [Runfiles.Create().Rlocation(path) for path in os.environ["WHEELS"].split()]
 ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "NPUKIT_"))}
 TORCH_STATE = """
 import sys, torch
 print(torch._C._get_privateuse1_backend_name(), hasattr(torch, "npu"), hasattr(torch.Tensor, "npu"),
       torch.accelerator.current_accelerator(), [name for name in sorted(sys.modules) if "npukit" in name])
 """
+EVERY_COMPONENT = """
+import torch, torch.distributed as dist
+dist.init_process_group("npuccl", store=dist.HashStore(), rank=0, world_size=1)
+with torch.autocast("npu"):
+    y = torch.compile(lambda x: (x @ x + 1).max() * 6)(torch.ones(2, 2, device="npu"))
+dist.all_reduce(y)
+print(y)
+"""
 
 
-@pytest.fixture(scope="module", params=WHEELS, ids=lambda path: Path(path).name.split("-")[0])
+@pytest.fixture(scope="module", params=["WHOLE_WHEEL", "COMPONENT_WHEELS"])
 def run(request, tmp_path_factory):
     root = tmp_path_factory.mktemp("venv")
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", root], check=True)
-    install = ["-m", "pip", "--python", root / "bin/python", "install", "--no-deps", "--no-index", request.param]
+    wheels = map(Runfiles.Create().Rlocation, os.environ[request.param].split())
+    install = ["-m", "pip", "--python", root / "bin/python", "install", "--no-deps", "--no-index", *wheels]
     subprocess.run([sys.executable, *install], env=ENVIRONMENT, check=True)
     (packages,) = root.glob("lib/*/site-packages")
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
@@ -48,6 +56,11 @@ def test_installing_leaves_torch_as_it_was(run):
 def test_run_registers_the_device_in_an_unchanged_program(run):
     code = "import torch; x = torch.ones(99, 200, device='npu:1'); print((x @ x.t()).mean())"
     assert run("npukit", "run", "--devices", "2", "python", "-c", code).stdout == "tensor(200., device='npu:1')\n"
+
+
+def test_every_component_works(run):
+    result = run("npukit", "run", "python", "-c", EVERY_COMPONENT, NPUKIT_FALLBACK="error", GLOO_SOCKET_IFNAME="lo")
+    assert result.stdout == "tensor(18., device='npu:0', dtype=torch.float16)\n"
 
 
 def test_import_torch_never_fails(run):

@@ -507,6 +507,50 @@ typedef struct npukit_sharing {
                                void** out_address);
 } npukit_sharing;
 
+/* get_extension("collectives"): the device's own way to communicate. Without it, or for what `supports` refuses,
+ * the runtime goes through host memory. It makes sure that all ranks have made the same call before it launches. */
+#define NPUKIT_GROUP_ID_SIZE 128
+
+typedef struct npukit_communicator npukit_communicator;
+
+/* Elements lie side by side. The ranks' parts are equal, and in the order of the ranks. */
+typedef enum npukit_collective_kind {
+  NPUKIT_ALL_REDUCE = 0,     /* `output`, which is `input`, becomes every rank's `input` combined. */
+  NPUKIT_ALL_GATHER = 1,     /* `output` becomes every rank's `input`, which may be this rank's part of it. */
+  NPUKIT_REDUCE_SCATTER = 2, /* `output` becomes this rank's part of every `input`, combined. It may be that part. */
+  NPUKIT_BROADCAST = 3       /* `output`, which is `input`, becomes the root's. */
+} npukit_collective_kind;
+
+typedef struct npukit_collective {
+  uint32_t struct_size;
+  uint32_t kind;    /* npukit_collective_kind */
+  uint32_t dtype;   /* npukit_dtype */
+  uint32_t combine; /* npukit_combine. Every rank gets the same bits, and the same in every run. */
+  uint32_t average; /* 1: the sum is divided by the number of ranks. */
+  uint32_t root;
+  uint64_t id; /* For npukit_fault. */
+  npukit_buffer input, output;
+} npukit_collective;
+
+typedef struct npukit_collectives {
+  uint32_t struct_size;
+  uint32_t reserved;
+  /* Rank 0 fills in NPUKIT_GROUP_ID_SIZE bytes, which the runtime hands to the others. */
+  npukit_status (*create_group_id)(uint8_t* out_id);
+  /* Every rank calls this once, and may wait for the others. */
+  npukit_status (*join)(uint32_t device, const uint8_t* id, uint32_t rank, uint32_t size,
+                        npukit_communicator** out_communicator);
+  /* Collectives of it may still be queued, and are not affected. */
+  void (*leave)(npukit_communicator* communicator);
+  /* A rank has failed. Every collective of it, queued or yet to come, ends without waiting, with any result. */
+  void (*abort)(npukit_communicator* communicator);
+  /* 1 or 0, the same on every rank. The buffers are empty. */
+  int32_t (*supports)(npukit_communicator* communicator, const npukit_collective* collective);
+  /* Queues a collective that is supported, and not empty. All ranks launch theirs in the same order. */
+  npukit_status (*launch_collective)(npukit_stream* stream, npukit_communicator* communicator,
+                                     const npukit_collective* collective);
+} npukit_collectives;
+
 /* The one symbol that a driver exports. The table lives as long as the library. */
 __attribute__((visibility("default"))) const npukit_driver* npukit_get_driver(void);
 

@@ -29,6 +29,8 @@ AT(npukit_traits, workspace_size, 8);
 AT(npukit_kernel, name, 8); AT(npukit_kernel, operands, 24); AT(npukit_kernel, attributes, 32);
 AT(npukit_kernel_launch, buffers, 16); AT(npukit_kernel_launch, workspace, 32);
 AT(npukit_sharing, allocate_shared, 8); AT(npukit_sharing, open_shared, 16);
+AT(npukit_collective, root, 20); AT(npukit_collective, input, 32); AT(npukit_collective, output, 64);
+AT(npukit_collectives, create_group_id, 8); AT(npukit_collectives, launch_collective, 48);
 
 SIZED(npukit_status, 16); SIZED(npukit_scalar, 8); SIZED(npukit_buffer, 32); SIZED(npukit_fault, 32);
 SIZED(npukit_operand, 24); SIZED(npukit_attribute, 24); SIZED(npukit_instruction, 24);

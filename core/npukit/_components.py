@@ -8,7 +8,7 @@ import torch
 
 from _npukit.version import VERSION
 
-NAMES = ("amp", "inductor")
+NAMES = ("amp", "inductor", "distributed")
 
 # Why each of the components that did not load is unusable.
 _problems: dict[str, str] = {}
@@ -32,6 +32,10 @@ def explain(feature: str, name: str) -> str:
 
 def _refuse_autocast(*args: Any, **kwargs: Any) -> NoReturn:
     raise NotImplementedError(explain('torch.autocast("npu")', "amp"))
+
+
+def _refuse_group(*args: Any) -> NoReturn:
+    raise NotImplementedError(explain("A process group for npu", "distributed") + ' For the CPU, name "gloo".')
 
 
 def refuse_compile(*args: Any, **kwargs: Any) -> NoReturn:
@@ -58,3 +62,5 @@ def load() -> None:
             warnings.warn(f"npukit-{name} {_problems[name]}", stacklevel=1)
     if is_missing("amp"):
         _refusals.fallback(_refuse_autocast, "AutocastPrivateUse1")
+    if is_missing("distributed") and torch.distributed.is_available():
+        torch.distributed.Backend.register_backend("npuccl", _refuse_group, devices=["npu"])

@@ -1,6 +1,7 @@
 #include "core/runtime/device.h"
 
 #include <bit>
+#include <utility>
 
 namespace npukit::runtime {
 namespace {
@@ -54,6 +55,30 @@ Stream& Device::NextPooledStream(bool urgent) {
   return stream(1 + urgent * kPoolSize + handed_out_[urgent]++ % kPoolSize);
 }
 
+Stream& Device::AcquireStream() {
+  std::unique_lock lock(mutex_);
+  for (int i = 0; i < kMostPrivateStreams; ++i) {
+    const Stream* made = streams_[kFirstPrivateStream + i];
+    if (acquired_[i] || (made && !made->Query())) continue;
+    acquired_[i] = true;
+    lock.unlock();
+    return stream(kFirstPrivateStream + i);
+  }
+  throw Error(Error::kRuntime, label() + " has " + to_string(kMostPrivateStreams) +
+                                   " streams for communication, and all are in use. Destroy unused process groups.");
+}
+
+void Device::ReleaseStream(Stream& stream) {
+  std::lock_guard lock(mutex_);
+  acquired_[stream.id - kFirstPrivateStream] = false;
+}
+
+void Device::PostFailure(std::string text) {
+  std::lock_guard lock(mutex_);
+  if (text.empty() || failure_.empty()) failure_ = std::move(text);
+  has_failure_ = !failure_.empty();
+}
+
 void Device::Synchronize() {
   for (const Stream* stream : streams_) {
     if (stream) stream->Drain();
@@ -62,6 +87,10 @@ void Device::Synchronize() {
 }
 
 void Device::RaiseFault() {
+  if (has_failure_) {
+    std::lock_guard lock(mutex_);
+    if (has_failure_.exchange(false)) throw Error(Error::kRuntime, std::exchange(failure_, ""));
+  }
   npukit_fault fault{};
   if (driver.take_fault) Check(driver.take_fault(ordinal, &fault), "report its faults");
   if (fault.kind == NPUKIT_NO_FAULT) return;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <bitset>
 #include <mutex>
 
 #include "core/runtime/caching_allocator.h"
@@ -21,11 +22,16 @@ class NPUKIT_API Device {
   }
   Stream& current_stream() { return stream(CurrentStreamId(index)); }
   Stream& NextPooledStream(bool urgent);
+  // A stream that nobody else is given until it is released, for work that must not queue behind a stranger's.
+  Stream& AcquireStream();
+  void ReleaseStream(Stream& stream);
 
   // Waits for every stream, and raises a fault.
   void Synchronize();
   // Throws the first error of queued work since the last call, with the name of its op.
   void RaiseFault();
+  // An error of host work that a stream waited for, to be raised likewise. Empty text withdraws it.
+  void PostFailure(std::string text);
 
   std::string label() const { return "npu:" + std::to_string(index); }
 
@@ -38,12 +44,15 @@ class NPUKIT_API Device {
   Launcher launcher{*this};
 
  private:
-  static constexpr int kPoolSize = 32;
+  static constexpr int kPoolSize = 32, kFirstPrivateStream = 1 + 2 * kPoolSize, kMostPrivateStreams = 1024;
 
   Stream& MakeStream(int id);
 
   std::mutex mutex_;
-  std::array<std::atomic<Stream*>, 1 + 2 * kPoolSize> streams_{};
+  std::array<std::atomic<Stream*>, kFirstPrivateStream + kMostPrivateStreams> streams_{};
+  std::bitset<kMostPrivateStreams> acquired_;
+  std::string failure_;
+  std::atomic<bool> has_failure_{false};
   std::atomic<uint32_t> handed_out_[2] = {};
 };
 

@@ -35,10 +35,21 @@ bool Event::Query() const {
   return done;
 }
 
-void Event::Synchronize() const {
+void Event::Drain() const {
   Start();
   Check(device.driver.synchronize_event(handle_), "wait for an event");
+}
+
+void Event::Synchronize() const {
+  Drain();
   device.RaiseFault();
+}
+
+void Event::Arm() { Check(device.driver.arm_event(handle_), "arm an event"); }
+
+// It fails only if the device is lost, and then nothing waits.
+void Event::Signal() noexcept {
+  if (IsRunning()) device.driver.signal_event(handle_);
 }
 
 double Event::MillisecondsUntil(const Event& end) const {

@@ -27,8 +27,13 @@ class NPUKIT_API Event {
 
   void Record(Stream& stream);
   bool Query() const;
-  // Raises a fault of the device.
+  // Waits, and leaves a fault for the next call that raises one.
+  void Drain() const;
+  // Waits, and raises a fault of the device.
   void Synchronize() const;
+  // Once armed, it happens when another thread signals it. That lets a stream wait for the host.
+  void Arm();
+  void Signal() noexcept;
   // Both have happened.
   double MillisecondsUntil(const Event& end) const;
 

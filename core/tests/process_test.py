@@ -154,6 +154,15 @@ def test_autocast_names_its_wheel():
     assert output_of(code) == 'torch.autocast("npu") needs the wheel npukit-amp, which is not installed.'
 
 
+def test_a_process_group_names_its_wheel():
+    code = """
+        import pytest
+        with pytest.raises(Exception, match="needs the wheel npukit-distributed, which is not installed"):
+            torch.distributed.init_process_group("npuccl", store=torch.distributed.HashStore(), rank=0, world_size=1)
+    """
+    assert output_of(code) == ""
+
+
 @pytest.mark.parametrize("backend", ["inductor", "npu"])
 def test_compiling_names_its_wheel(backend):
     code = f"""

@@ -3,7 +3,13 @@
 from __future__ import annotations
 
 import os
+import subprocess
 from pathlib import Path
+
+
+def _can_join_namespaces() -> bool:
+    cable = "ip link add one type veth peer name other"
+    return subprocess.run(f"unshare --net --mount sh -c '{cable}'", shell=True, capture_output=True).returncode == 0
 
 
 def missing() -> dict[str, str]:
@@ -14,4 +20,6 @@ def missing() -> dict[str, str]:
         reasons["hw-avx512"] = "this CPU has no AVX-512"
     if len(os.sched_getaffinity(0)) < 2:
         reasons["hw-multi-device"] = "two devices need a core each, and this process may use only one"
+    if not _can_join_namespaces():
+        reasons["hw-namespaces"] = "network namespaces need root, and the commands unshare and ip"
     return reasons

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
-from _npukit.bench import workloads
+from _npukit.bench import all_reduce, workloads
 from _npukit.bench.workloads import ADDITIONS, NEW_TOKENS, PROMPT_TOKENS, Workload
 
 Build = Callable[[str, str], Workload]  # From a device and the name of a model.
@@ -27,7 +27,7 @@ class Case:
     tolerance: float = 1e-3
     component: str | None = None  # Besides core.
     cpu_flag: str | None = None  # What the goal asks of the CPU.
-    cold: bool = False  # Each turn is the first in a new process, with empty caches.
+    cold: bool = False  # Each turn is the first in a new process. Every process starts with empty caches.
     environment: Mapping[str, str] = field(default_factory=dict)
 
 
@@ -55,6 +55,12 @@ def compiled(title: str, build: Build, times: int) -> dict[str, Case]:
     }
 
 
+def collective(title: str, size: int, times: int) -> Case:
+    build = partial(all_reduce.workload, size=size, times=times)
+    peer, ours = Contender("gloo", "cpu", build), Contender("npu", "npu", build)
+    return Case(f"all_reduce, {title}, 2 ranks", 2, peer, ours, times, component="distributed")
+
+
 CASES = {
     "prefill": against_the_cpu(f"prefill, {PROMPT_TOKENS} tokens", 1.2, workloads.prefill),
     "decode": against_the_cpu(f"decode, a token after {PROMPT_TOKENS}", 1.2, workloads.decode, NEW_TOKENS),
@@ -64,4 +70,7 @@ CASES = {
     "float16": mixed_precision("training in float16", 1 / 1.3, "float16"),
     **compiled("graph", workloads.small_graph, 200),
     **compiled("DistilBERT", workloads.distilbert, 1),
+    "all-reduce-4kb": collective("4 KB", 4 << 10, 100),
+    "all-reduce-1mb": collective("1 MB", 1 << 20, 100),
+    "all-reduce-64mb": collective("64 MB", 64 << 20, 4),
 }

@@ -38,10 +38,9 @@ class Worker:
         threads = str(runtime.describe_driver()["threads"])
         # Without NPUKIT_DRIVER, the CPU's process knows nothing of npukit.
         environment = {key: value for key, value in os.environ.items() if device == "npu" or key != "NPUKIT_DRIVER"}
-        if CASES[case].cold:
-            # Inductor keeps its precompiled headers apart from its cache, in the temporary folder.
-            folder = stack.enter_context(tempfile.TemporaryDirectory())
-            environment |= {"TORCHINDUCTOR_CACHE_DIR": folder, "TMPDIR": folder}
+        # Inductor keeps its precompiled headers apart from its cache, in the temporary folder.
+        folder = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+        environment |= {"TORCHINDUCTOR_CACHE_DIR": folder, "TMPDIR": folder}
         self.process = stack.enter_context(
             subprocess.Popen(
                 [sys.executable, "-m", "_npukit.bench.worker", case, side, model],

@@ -1,0 +1,72 @@
+#include "distributed/csrc/driver_collectives.h"
+
+#include "core/vm/dtype.h"
+
+namespace npukit::distributed {
+namespace {
+
+npukit_buffer BufferOf(runtime::Device& device, const Tensor& tensor, uint32_t access) {
+  const auto* address = static_cast<const std::byte*>(tensor.const_data_ptr());
+  const runtime::Block* block = device.allocator.Find(address);
+  TORCH_CHECK(block, "npuccl was given a tensor whose memory is not the device's");
+  return {block->segment->allocation, uint64_t(address - block->segment->address), tensor.nbytes(), access, 0};
+}
+
+}  // namespace
+
+const npukit_collectives* DriverCollectives::Find() {
+  const npukit_driver& driver = runtime::Driver();
+  return static_cast<const npukit_collectives*>(driver.get_extension ? driver.get_extension("collectives") : nullptr);
+}
+
+DriverCollectives::~DriverCollectives() {
+  if (communicator_ && runtime::IsRunning()) table_.leave(communicator_);
+}
+
+std::optional<npukit_collective> DriverCollectives::Plan(npukit_collective_kind kind, const Tensor& input,
+                                                         Combine combine, int root) {
+  constexpr npukit_combine kModes[] = {NPUKIT_SUM, NPUKIT_SUM, NPUKIT_PRODUCT, NPUKIT_LEAST, NPUKIT_GREATEST};
+  const auto dtype =
+      std::ranges::find(vm::kDTypes, c10::getDtypeNames(input.scalar_type()).first, &vm::DTypeInfo::name);
+  if (dtype == std::end(vm::kDTypes) || size_t(combine) >= std::size(kModes) || input.numel() == 0) return {};
+
+  if (!communicator_) {
+    std::vector<uint8_t> id(NPUKIT_GROUP_ID_SIZE);
+    if (rank_ == 0) runtime::Check(table_.create_group_id(id.data()), "name a group"), store_->set("driver", id);
+    id = store_->get("driver");
+    npukit_communicator* joined;
+    const uint32_t ordinal = runtime::GetDevice(device_ = input.get_device()).ordinal;
+    runtime::Check(table_.join(ordinal, id.data(), rank_, size_, &joined), "join a group");
+    communicator_ = joined;
+  }
+  TORCH_CHECK(input.get_device() == device_, "This rank joined the group with npu:", device_,
+              ", so it cannot use a tensor on ", input.device());
+  npukit_collective collective = {sizeof collective,
+                                  uint32_t(kind),
+                                  uint32_t(dtype - vm::kDTypes),
+                                  uint32_t(kModes[int(combine)]),
+                                  combine == Combine::kAverage,
+                                  uint32_t(root),
+                                  0,
+                                  {},
+                                  {}};
+  if (!table_.supports(communicator_, &collective)) return {};
+  return collective;
+}
+
+void DriverCollectives::Launch(runtime::Stream& stream, npukit_collective collective, const Tensor& input,
+                               const Tensor& output) {
+  static runtime::Name& name = runtime::Intern("collective");
+  collective.id = name.id;
+  collective.input = BufferOf(stream.device, input, NPUKIT_READ);
+  collective.output = BufferOf(stream.device, output, NPUKIT_WRITE);
+  runtime::Check(table_.launch_collective(stream.handle, communicator_, &collective), "launch a collective");
+  ++name.launches;
+  stream.Submitted();
+}
+
+void DriverCollectives::Abort() {
+  if (communicator_ && runtime::IsRunning()) table_.abort(communicator_);
+}
+
+}  // namespace npukit::distributed

@@ -1,0 +1,142 @@
+#include "distributed/csrc/queue.h"
+
+#include <ATen/core/LegacyTypeDispatch.h>
+#include <c10/core/StreamGuard.h>
+
+namespace npukit::distributed {
+namespace {
+
+using Future = c10::ivalue::Future;
+
+c10::intrusive_ptr<Future> NewFuture(c10::Device device) {
+  return c10::make_intrusive<Future>(c10::ListType::ofTensors(), std::vector<c10::Device>(!device.is_cpu(), device));
+}
+
+// Gives the text of a failure, which then ends the group.
+std::string Attempt(Transport& transport, const std::string& name, const std::function<void()>& task) {
+  try {
+    if (const std::string earlier = transport.failure(); !earlier.empty()) {
+      throw std::runtime_error("the group has failed (" + earlier + ")");
+    }
+    task();
+    return "";
+  } catch (const std::exception& error) {
+    const std::string text =
+        "npuccl's " + name + " failed on " + transport.NameOf(transport.rank) + ": " + error.what();
+    transport.Fail(text);
+    return text;
+  }
+}
+
+}  // namespace
+
+Tensor Staging::OnDevice(const Tensor& tensor, bool reads, bool writes) {
+  if (writes) outputs.push_back(tensor);
+  if (stream_) tensor.record_stream(*stream_);
+  if (tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg()) return held_.emplace_back(tensor);
+  const Tensor dense = held_.emplace_back(at::empty(tensor.sizes(), tensor.options()));
+  if (reads) dense.copy_(tensor);
+  if (writes) copies_.emplace_back(tensor, dense);
+  return dense;
+}
+
+Bytes Staging::Stage(const Tensor& tensor, bool reads, bool writes) {
+  Tensor dense = OnDevice(tensor, reads, writes);
+  if (tensor.numel() == 0) return {};
+  if (!tensor.is_cpu() && !runtime::GetDevice(tensor.get_device()).info.host_addressable) {
+    const Tensor pinned = held_.emplace_back(at::empty(dense.sizes(), at::dtype(dense.dtype()).pinned_memory(true)));
+    if (reads) pinned.copy_(dense, true);
+    if (writes) copies_.emplace_back(dense, pinned);
+    dense = pinned;
+  }
+  return {static_cast<std::byte*>(writes ? dense.mutable_data_ptr() : const_cast<void*>(dense.const_data_ptr())),
+          dense.nbytes()};
+}
+
+void Staging::WriteBack() const {
+  const at::AutoDispatchBelowADInplaceOrView unrecorded;
+  for (auto copy = copies_.rbegin(); copy != copies_.rend(); ++copy) copy->first.copy_(copy->second, true);
+}
+
+Queue::~Queue() {
+  if (!runtime::IsRunning()) return;
+  for (const auto& [_, stream] : streams_) stream->device.ReleaseStream(*stream);
+}
+
+c10::intrusive_ptr<Work> Queue::Submit(c10::Device device, const Call& call, bool is_awaited) {
+  if (const std::string failure = transport_->failure(); !failure.empty()) {
+    ThrowFailure("npuccl cannot run " + call.name + ", as the group has failed (" + failure + ")");
+  }
+  const at::AutoDispatchBelowADInplaceOrView unrecorded;
+  std::lock_guard lock(mutex_);
+  if (device.is_cpu()) return is_awaited && worker_.idle() ? RunHere(call, device) : QueueOnHost(call);
+
+  // Passing a call to another thread and back takes longer than a small one does. A caller on another stream than
+  // the default wants to go on meanwhile.
+  runtime::Device& owner = runtime::GetDevice(device.index());
+  const runtime::Stream& current = owner.current_stream();
+  const bool is_next = is_awaited && !call.launch && owner.info.host_addressable && current.id == 0 &&
+                       current.Query() && worker_.idle() &&
+                       std::ranges::all_of(streams_, [](auto& entry) { return entry.second->Query(); });
+  return is_next ? RunHere(call, device) : QueueOnDevice(call, device);
+}
+
+c10::intrusive_ptr<Work> Queue::RunHere(const Call& call, c10::Device device) {
+  Staging staging({});
+  const std::function<void()> task = call.prepare(staging);
+  if (!device.is_cpu()) runtime::GetDevice(device.index()).current_stream().Drain();
+  if (const std::string failure = Attempt(*transport_, call.name, task); !failure.empty()) ThrowFailure(failure);
+  staging.WriteBack();
+  const auto future = NewFuture(device);
+  future->markCompleted(staging.outputs);
+  return c10::make_intrusive<Work>(std::vector<Work::Part>(), staging.outputs, future);
+}
+
+c10::intrusive_ptr<Work> Queue::QueueOnHost(const Call& call) {
+  const auto staging = std::make_shared<Staging>(std::nullopt);
+  const auto outcome = std::make_shared<std::promise<std::string>>();
+  const auto future = NewFuture(c10::kCPU);
+  const Work::Part part = {outcome->get_future(), nullptr};
+  const std::function<void()> task = call.prepare(*staging);
+  const auto work = c10::make_intrusive<Work>(std::vector{part}, staging->outputs, future);
+  worker_.Submit([=, name = call.name, transport = transport_] {
+    const std::string failure = Attempt(*transport, name, [&] { task(), staging->WriteBack(); });
+    outcome->set_value(failure);
+    failure.empty() ? future->markCompleted(staging->outputs)
+                    : future->setError(std::make_exception_ptr(std::runtime_error(failure)));
+  });
+  return work;
+}
+
+c10::intrusive_ptr<Work> Queue::QueueOnDevice(const Call& call, c10::Device device) {
+  runtime::Device& owner = runtime::GetDevice(device.index());
+  runtime::Stream*& stream = streams_[owner.index];
+  if (!stream) stream = &owner.AcquireStream();
+  stream->Wait(owner.current_stream());
+  const c10::Stream own(c10::Stream::UNSAFE, device, stream->id);
+  const c10::StreamGuard guard(own);
+
+  // No tensor has to be kept for the worker: the stream is held until it is done, and the allocators know of that.
+  Staging staging(own);
+  const std::function<void()> task = call.prepare(staging);
+  const auto ready = std::make_shared<runtime::Event>(owner), done = std::make_shared<runtime::Event>(owner);
+  const auto outcome = std::make_shared<std::promise<std::string>>();
+  const Work::Part part = {outcome->get_future(), std::make_shared<c10::Event>(kNpu)};
+  ready->Record(*stream);
+  done->Arm();
+  worker_.Submit([=, name = call.name, transport = transport_] {
+    const std::string failure = Attempt(*transport, name, [&] { ready->Drain(), task(); });
+    if (!failure.empty()) done->device.PostFailure(failure);
+    outcome->set_value(failure);
+    done->Signal();
+  });
+  stream->Wait(*done);
+  if (call.launch) call.launch(*stream);
+  staging.WriteBack();
+  part.finished->record(own);
+  const auto future = NewFuture(device);
+  future->markCompleted(staging.outputs);
+  return c10::make_intrusive<Work>(std::vector{part}, staging.outputs, future);
+}
+
+}  // namespace npukit::distributed

@@ -1,0 +1,16 @@
+from datetime import timedelta
+from typing import Any
+
+def memfd_create(name: str, /) -> int: ...
+def pidfd_open(process: int, /) -> int: ...
+def inbox_size(neighbours: int, /) -> int: ...
+def driver_has_collectives() -> bool: ...
+def make_backend(
+    gloo: Any,
+    names: list[int],
+    neighbours: dict[int, tuple[int, list[int]]],
+    timeout: timedelta,
+    store: Any,
+    uses_driver: bool,
+    /,
+) -> Any: ...

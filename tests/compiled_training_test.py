@@ -17,7 +17,7 @@ def test_losses_follow_eager_mode(family, monkeypatch, tmp_path):
     losses = trainer(family)
     expected = losses("npu")
     npukit.reset_counts()
-    monkeypatch.setattr(torch._dynamo.config, "allow_rnn", True)  # Or else Dynamo leaves an LSTM to eager mode.
-    assert losses("npu", torch.compile) == pytest.approx(expected, rel=1e-3)
+    with torch._dynamo.config.patch(allow_rnn=True):  # Or else Dynamo leaves an LSTM to eager mode.
+        assert losses("npu", torch.compile) == pytest.approx(expected, rel=1e-3)
     kinds = {name.partition("_")[0] for name in npukit.launch_counts()}
     assert "fused" in kinds and "unfused" not in kinds

@@ -69,6 +69,18 @@ def test_import_torch_never_fails(run):
     assert "npukit did not load" in run("python", "-c", broken, NPUKIT_DRIVER="host").stderr
 
 
+def test_the_opencl_driver_says_what_to_install(run):
+    code = "import torch; print(torch.npu.is_available())"
+    result = run("python", "-c", code, NPUKIT_DRIVER="opencl", OCL_ICD_VENDORS="/absent")
+    assert result.stdout == "False\n" and "apt install" in result.stderr
+
+
+def test_the_template_and_the_suite_ship(run, tmp_path):
+    run("npukit", "new-driver", tmp_path)
+    assert {path.name for path in tmp_path.iterdir()} >= {"driver.c", "driver.h", "Makefile", "BUILD.bazel", "pyproject.toml"}
+    assert "0 failed" in run("npukit", "conform", "--only", "copies.*").stdout
+
+
 def test_the_header_ships(run):
     code = "import importlib.resources as r; print((r.files('npukit') / 'include/driver.h').read_text())"
     assert "npukit_get_driver(void)" in run("python", "-c", code, NPUKIT_DRIVER="host").stdout

@@ -14,7 +14,7 @@ def names() -> list[str]:
     return ["host", *sorted(entry_points(group=GROUP).names - {"host"})]
 
 
-def find(choice: str) -> str:
+def find(choice: str, source: str = "NPUKIT_DRIVER") -> str:
     """The library for a value of NPUKIT_DRIVER. An entry point is a path, or a function that returns one."""
     if choice == "host":
         return str(HOST)
@@ -29,5 +29,5 @@ def find(choice: str) -> str:
         return str(path.absolute())
     problem = "but there is no such file" if os.sep in choice or ".so" in choice else "but no such driver is installed"
     raise DriverError(
-        f'NPUKIT_DRIVER is "{choice}", {problem}. Choose {", ".join(names())} or the path of a driver library.'
+        f'{source} is "{choice}", {problem}. Choose {", ".join(names())} or the path of a driver library.'
     )

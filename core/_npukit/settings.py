@@ -20,6 +20,9 @@ class Settings:
     threads: int
     visible_devices: list[int] | None
     launch_blocking: bool
+    sanitizer: bool
+    report: bool
+    injects_faults: bool
     profile: profiles.Profile | None
 
 
@@ -81,8 +84,6 @@ def usable_cores(proc: Path = Path("/proc"), cgroups: Path = Path("/sys/fs/cgrou
 
 
 def from_environment() -> Settings:
-    if _switch("NPUKIT_SANITIZER"):
-        raise _refuse("NPUKIT_SANITIZER", "0: this version of npukit has no race detector")
     visible = _visible_devices()
     ranks = _count("LOCAL_WORLD_SIZE", MAX_THREADS) or 1
     return Settings(
@@ -90,6 +91,9 @@ def from_environment() -> Settings:
         threads=_count("NPUKIT_NUM_THREADS", MAX_THREADS) or max(usable_cores() // ranks, 1),
         visible_devices=visible,
         launch_blocking=_switch("NPUKIT_LAUNCH_BLOCKING"),
+        sanitizer=_switch("NPUKIT_SANITIZER"),
+        report=_switch("NPUKIT_REPORT"),
+        injects_faults=_switch("_NPUKIT_FAULTS"),
         profile=profiles.load(choice) if (choice := _text("NPUKIT_PROFILE")) else None,
         driver=drivers.find(_text("NPUKIT_DRIVER") or "host"),
     )

@@ -26,7 +26,7 @@ extern "C" {
 #endif
 
 /* Changes only with a break. The runtime refuses a driver whose version is newer than its own. */
-#define NPUKIT_ABI_VERSION 0
+#define NPUKIT_ABI_VERSION 1
 
 /* ---------------------------------------------------------------------------------------------------- Basics */
 
@@ -153,9 +153,18 @@ typedef struct npukit_fault {
  * TYPES. Values are BOOL, INT32, INT64, FLOAT32 or FLOAT64. In `dtype`, the narrower integers stand for INT32 and
  * the narrower floats for FLOAT32; only CAST and the memory instructions may name them. Arguments have the type
  * of the result, unless stated. Integers wrap. Floats follow IEEE 754, rounding to nearest even, and the elementary
- * functions are C's, to within 8 units in the last place (results below the least normal number may be 0).
+ * functions are C's, to within 16 units in the last place, which is what OpenCL promises. For LGAMMA those are units of
+ * at least 1, and any result below the least normal number may be 0.
  *
- * A driver may skip an instruction that no STORE, ATOMIC, CHECK_INDEX or ASSERT depends on. */
+ * A driver may skip an instruction that no STORE, ATOMIC, CHECK_INDEX or ASSERT depends on.
+ *
+ * SPLITTING. The runtime runs a program that is declined as several, in these forms. Rows are one dimension, and so are
+ * the elements; memory is contiguous, and each instruction's arguments are the loads, in order.
+ *   SCALAR, STORE                        fills a buffer
+ *   LOAD, STORE                          converts between a narrow dtype and its value type
+ *   LOAD..., an instruction, STORE       from CAST on, but neither ARG_REDUCE nor WELFORD
+ * Its other accesses, indices and checks are programs of their own, in any layout. The host does those that are
+ * declined, as a fallback. */
 
 #define NPUKIT_MAX_RANK 16
 #define NPUKIT_MAX_BUFFERS 64
@@ -414,11 +423,12 @@ typedef struct npukit_driver {
    * a process may count its devices and then fork. */
   npukit_status (*open)(const npukit_options* options, uint32_t* out_device_count);
   /* Comes when the process is about to exit, with handles still alive, and perhaps work queued. Finish or drop that
-   * work, and stop every thread. Other threads may still call, or be waiting: release them with NPUKIT_DEVICE_LOST. */
+   * work, though an armed event may never get its signal, and stop every thread. Other threads may still call, or be waiting: release them with NPUKIT_DEVICE_LOST. */
   void (*close)(void);
   npukit_status (*describe_device)(uint32_t device, npukit_device_info* out_info);
 
-  /* Allocates `size` > 0 bytes, with any contents. The runtime asks for few, large allocations, and divides them.
+  /* Allocates `size` > 0 bytes, with any contents. The runtime asks for few, large allocations, and divides them, so
+   * streams use parts of one at the same time. A lack of memory shows here, and not at the first use.
    * Sets `*out_address` only on a host-addressable device. */
   npukit_status (*allocate)(uint32_t device, uint64_t size, npukit_allocation** out_allocation, void** out_address);
   /* No queued work uses the allocation. */
@@ -432,7 +442,7 @@ typedef struct npukit_driver {
   npukit_status (*create_stream)(uint32_t device, int32_t priority, npukit_stream** out_stream);
   /* The stream is idle. */
   void (*destroy_stream)(npukit_stream* stream);
-  /* Sets `*out_done` to whether all work submitted so far has finished. Never waits. */
+  /* Sets `*out_done` to whether all work submitted so far has finished. Never waits. Work starts without being asked. */
   npukit_status (*query_stream)(npukit_stream* stream, int32_t* out_done);
   npukit_status (*synchronize_stream)(npukit_stream* stream);
 
@@ -490,7 +500,7 @@ typedef struct npukit_driver {
                                   npukit_traits* out_traits);
   /* Launches of it may still be queued, and are not affected. */
   void (*destroy_plan)(npukit_plan* plan);
-  /* Queues one launch. Several streams may run one plan at the same time. */
+  /* Queues one launch, and does not decline it. Several streams may run one plan at the same time. */
   npukit_status (*launch_kernel)(npukit_stream* stream, npukit_plan* plan, const npukit_kernel_launch* launch);
 } npukit_driver;
 

@@ -8,6 +8,9 @@
 #include "core/aten/compiled.h"
 #include "core/aten/device/generator.h"
 #include "core/aten/launch/named_kernel.h"
+#include "core/aten/tools/graphs.h"
+#include "core/aten/tools/pinned_watch.h"
+#include "core/runtime/language.h"
 
 namespace {
 
@@ -20,7 +23,19 @@ const c10::Event& EventOf(pybind11::handle event) {
 }  // namespace
 
 PYBIND11_MODULE(_C, m) {
+  using npukit::aten::Translated;
+  npukit::runtime::warn = [](const std::string& text) { TORCH_WARN(text); };
   npukit::aten::BindCompiled(m);
+  npukit::aten::BindGraphs(m);
+  m.def("watch_pinned_memory", npukit::aten::WatchPinnedMemory);
+  m.def("synchronize_stream", torch::wrap_pybind_function_no_gil(+[](c10::DeviceIndex device, int id) {
+          Translated([&] { npukit::aten::DeviceOf(device).stream(id).Synchronize(); });
+        }));
+  m.def("forget_stream", [](const at::Tensor& tensor, c10::DeviceIndex device, int id) {
+    if (tensor.storage().nbytes() == 0) return;
+    npukit::runtime::Block& block = npukit::aten::BlockOf(tensor.storage().data_ptr());
+    Translated([&] { block.segment->device.allocator.ForgetStream(block, npukit::aten::DeviceOf(device).stream(id)); });
+  });
   // Torch's own methods refuse a subclass of Event as an argument, and hold the GIL while they wait.
   m.def("elapsed_time",
         [](pybind11::handle start, pybind11::handle end) { return EventOf(start).elapsedTime(EventOf(end)); });

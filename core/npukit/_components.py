@@ -42,6 +42,10 @@ def refuse_compile(*args: Any, **kwargs: Any) -> NoReturn:
     raise NotImplementedError(explain("torch.compile for npu", "inductor"))
 
 
+# Inductor asks this of a device's wrapper before it calls it.
+refuse_compile.supports_caching = False  # type: ignore[attr-defined]
+
+
 def compile_graph(graph: Any, inputs: Any, mode: str | None = None, options: dict[str, Any] | None = None) -> Any:
     """`torch.compile(backend="npu")`."""
     if is_missing("inductor"):

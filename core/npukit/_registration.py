@@ -1,6 +1,8 @@
 """Claims torch's PrivateUse1 device."""
 
+import atexit
 import importlib
+import os
 import sys
 
 import torch
@@ -25,10 +27,14 @@ def register() -> None:
     backend_registration.rename_privateuse1_backend("npu")
     module = importlib.import_module("npukit._npu")
     torch._register_device_module("npu", module)
-    for name in ("memory", "random", "streams"):
+    for name in ("graphs", "memory", "random", "streams"):
         sys.modules[f"torch.npu.{name}"] = getattr(module, name)
     importlib.import_module("npukit._decompositions")
     for name in ("_dlpack", "_nested", "_sharing"):
         importlib.import_module(f"npukit.{name}").register()
     backend_registration.generate_methods_for_privateuse1_backend(for_storage=True)
+    if os.environ.get("NPUKIT_SANITIZER", "").strip() == "1":
+        importlib.import_module("npukit._C").watch_pinned_memory()
+    if os.environ.get("NPUKIT_REPORT", "").strip() == "1":
+        atexit.register(importlib.import_module("_npukit.report").show)
     importlib.import_module("npukit._components").load()

@@ -6,7 +6,7 @@
 
 #include <utility>
 
-#include "core/runtime/device.h"
+#include "core/runtime/graph.h"
 
 namespace npukit::runtime {
 namespace {
@@ -31,21 +31,30 @@ bool IsSplit(const Block& block) { return block.before || block.after; }
 }  // namespace
 
 CachingAllocator::Key CachingAllocator::KeyOf(const Block& block) {
-  return {block.segment->stream.id, block.segment->pool, block.size, block.address()};
+  return {block.segment->stream.id, block.segment->pool, block.segment->graph_pool, block.size, block.address()};
 }
 
 Block* CachingAllocator::Allocate(uint64_t requested, Stream& stream) {
-  std::lock_guard lock(mutex_);
+  if (has_lost_a_device.load(std::memory_order_relaxed)) stream.Query();  // The cache would hide it.
+  Notify(&Observer::Allocating, requested);
+  const Graph* graph = stream.capture;
+  std::unique_lock lock(mutex_);
   if (!awaiting_.empty()) CollectFinished(false);
   const uint64_t size = RoundUp(std::min(requested, UINT64_MAX / 2), std::max(kLeastBlock, device_.info.alignment));
-  const Key wanted = {stream.id, size <= kLargestSmallBlock ? Stats::kSmall : Stats::kLarge, size, nullptr};
+  const Key wanted = {stream.id, size <= kLargestSmallBlock ? Stats::kSmall : Stats::kLarge, graph ? graph->pool : 0, size, nullptr};
   Block* block = TakeRecent(wanted);
   if (!block) block = Carve(wanted, stream);
   if (!block) {
     ++stats_.failures;
-    throw OutOfMemory(requested);
+    const Error error = OutOfMemory(requested);
+    lock.unlock();
+    Notify(&Observer::AllocationFailed, stream, requested);
+    throw error;
   }
-  return HandOut(block, requested);
+  HandOut(block, requested)->first_step = graph ? graph->size() : 0;
+  lock.unlock();
+  Notify(&Observer::Allocated, *block);
+  return block;
 }
 
 Block* CachingAllocator::AllocateShared(uint64_t size, Stream& stream, int given) {
@@ -56,7 +65,7 @@ Block* CachingAllocator::AllocateShared(uint64_t size, Stream& stream, int given
     throw Error(Error::kRuntime, "The npu driver " + std::string(driver.name) +
                                      " cannot share memory between processes. Send tensor.cpu() instead.");
   }
-  std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   if (!HasRoom(size)) ReleaseUnused();
   if (!HasRoom(size)) throw OutOfMemory(size);
   npukit_allocation* allocation;
@@ -74,7 +83,10 @@ Block* CachingAllocator::AllocateShared(uint64_t size, Stream& stream, int given
   if (!block) close(descriptor), throw OutOfMemory(size);
   block->segment->descriptor = descriptor;
   block->users.Add(stream);  // So that it is given back only once its own stream is done with it.
-  return HandOut(block, size);
+  HandOut(block, size);
+  lock.unlock();
+  Notify(&Observer::Allocated, *block);
+  return block;
 }
 
 Block* CachingAllocator::HandOut(Block* block, uint64_t requested) {
@@ -89,6 +101,7 @@ Block* CachingAllocator::HandOut(Block* block, uint64_t requested) {
 
 void CachingAllocator::Free(Block* block) noexcept {
   if (!IsRunning()) return;  // A forked child may have inherited the lock held.
+  Notify(&Observer::Freeing, *block);
   CachingAllocator& self = block->segment->device.allocator;
   std::lock_guard lock(self.mutex_);
   self.Count(Stats::kAllocation, *block->segment, -1);
@@ -106,6 +119,33 @@ void CachingAllocator::RecordStream(Block& block, Stream& stream) {
   if (&stream != &block.segment->stream) block.users.Add(stream);
 }
 
+void CachingAllocator::ForgetStream(Block& block, Stream& stream) {
+  std::lock_guard lock(mutex_);
+  if (&stream != &block.segment->stream) block.users.Remove(stream);
+}
+
+std::vector<Stream*> CachingAllocator::UsersOf(const Block& block) {
+  std::lock_guard lock(mutex_);
+  return block.users.streams();
+}
+
+void CachingAllocator::Hold(const npukit_allocation* allocation, int change) {
+  std::lock_guard lock(mutex_);
+  for (auto& [_, segment] : segments_) segment.graphs += segment.allocation == allocation ? change : 0;
+}
+
+std::vector<SegmentView> CachingAllocator::Segments() {
+  std::lock_guard lock(mutex_);
+  MergeRecent();
+  std::vector<SegmentView> views;
+  for (const auto& [_, segment] : segments_) {
+    SegmentView& view = views.emplace_back(segment.size, segment.stream.id, segment.pool == Stats::kSmall, segment.graph_pool);
+    for (const Block* block = segment.first; block; block = block->after)
+      view.blocks.push_back({reinterpret_cast<uintptr_t>(block->address()), block->size, block->requested, block->state});
+  }
+  return views;
+}
+
 Block* CachingAllocator::Find(const void* pointer) {
   const auto* address = static_cast<const std::byte*>(pointer);
   std::lock_guard lock(mutex_);
@@ -117,7 +157,7 @@ Block* CachingAllocator::Find(const void* pointer) {
 
 Block* CachingAllocator::TakeRecent(const Key& wanted) {
   for (Block*& block : recent_) {
-    if (block && block->size == wanted.size && block->segment->stream.id == wanted.stream)
+    if (block && block->size == wanted.size && block->segment->stream.id == wanted.stream && block->segment->graph_pool == wanted.graph_pool)
       return std::exchange(block, nullptr);
   }
   return nullptr;
@@ -152,7 +192,7 @@ Block* CachingAllocator::Carve(const Key& wanted, Stream& stream) {
 
 Block* CachingAllocator::TakeFree(const Key& wanted) {
   const auto found = free_.lower_bound(wanted);
-  if (found == free_.end() || found->first.stream != wanted.stream || found->first.pool != wanted.pool) return nullptr;
+  if (found == free_.end() || found->first.stream != wanted.stream || found->first.pool != wanted.pool || found->first.graph_pool != wanted.graph_pool) return nullptr;
   Block* block = found->second;
   Withdraw(block);
   return block;
@@ -166,7 +206,9 @@ Block* CachingAllocator::Grow(const Key& wanted, Stream& stream, bool exactly) {
   const npukit_status status = device_.driver.allocate(device_.ordinal, size, &allocation, &address);
   if (status.code == NPUKIT_OUT_OF_MEMORY) return nullptr;
   Check(status, "allocate memory");
-  return AddSegment(allocation, address, size, wanted.pool, stream);
+  Block* block = AddSegment(allocation, address, size, wanted.pool, stream);
+  if (block) block->segment->graph_pool = wanted.graph_pool;
+  return block;
 }
 
 Block* CachingAllocator::AddSegment(npukit_allocation* allocation, void* address, uint64_t size, Stats::Pool pool,
@@ -179,10 +221,13 @@ Block* CachingAllocator::AddSegment(npukit_allocation* allocation, void* address
   Segment& segment = segments_.try_emplace(start, device_, stream, allocation, start, size, pool).first->second;
   Count(Stats::kSegment, segment, 1);
   Count(Stats::kReservedBytes, segment, size);
-  return segment.first = std::pmr::polymorphic_allocator(&nodes_).new_object<Block>(&segment, 0, size);
+  segment.first = std::pmr::polymorphic_allocator(&nodes_).new_object<Block>(&segment, 0, size);
+  Notify(&Observer::SegmentAdded, *segment.first);
+  return segment.first;
 }
 
 void CachingAllocator::Release(Block* block) {
+  Notify(&Observer::Reusable, *block);
   Count(Stats::kActive, *block->segment, -1);
   Count(Stats::kActiveBytes, *block->segment, -block->size);
   Count(Stats::kRequestedBytes, *block->segment, -block->requested);
@@ -234,10 +279,13 @@ void CachingAllocator::Withdraw(Block* block) {
 }
 
 void CachingAllocator::CollectFinished(bool wait) {
-  std::erase_if(awaiting_, [&](Block* block) { return block->users.Finished(wait) && (Release(block), true); });
+  std::erase_if(awaiting_, [&](Block* block) { 
+    const bool is_held = block->segment->descriptor >= 0 && block->segment->graphs > 0;
+    return !is_held && block->users.Finished(wait) && (Release(block), true); });
 }
 
 void CachingAllocator::RemoveSegment(const Segment& segment) {
+  Notify(&Observer::SegmentRemoved, *segment.first);
   std::pmr::polymorphic_allocator(&nodes_).delete_object(segment.first);
   device_.driver.deallocate(segment.allocation);
   if (!device_.info.host_addressable) munmap(segment.address, segment.size);
@@ -248,8 +296,9 @@ void CachingAllocator::RemoveSegment(const Segment& segment) {
 void CachingAllocator::ReleaseSegments() {
   std::erase_if(segments_, [&](const auto& entry) {
     const Segment& segment = entry.second;
-    if (segment.first->state != Block::kFree || segment.first->after) return false;
-    segment.stream.Drain();
+    if (segment.first->state != Block::kFree || segment.first->after || segment.graphs > 0) return false;
+    // A graph's tensors belong to whichever streams replay it.
+    segment.graph_pool ? device_.DrainPublicStreams() : segment.stream.Drain();
     Withdraw(segment.first);
     RemoveSegment(segment);
     return true;

@@ -23,6 +23,8 @@ struct Segment {
   MemoryStats::Pool pool;
   Block* first = nullptr;
   int descriptor = -1;  // If it is shared with other processes. Such a segment is one block, and is never reused.
+  uint64_t graph_pool = 0;  // If only the captures that name this pool allocate from it.
+  int graphs = 0;  // How many have steps that use it.
 };
 
 // Part of a segment.
@@ -37,6 +39,22 @@ struct Block {
   State state = kFree;
   Block *before = nullptr, *after = nullptr;
   Users users{};
+  size_t first_step = 0;  // How long the graph was that it was allocated in.
+};
+
+// A copy, for a snapshot.
+struct SegmentView {
+  struct Part {
+    uintptr_t address;
+    uint64_t size, requested;
+    Block::State state;
+  };
+
+  uint64_t size;
+  int stream;
+  bool is_small;
+  uint64_t graph_pool;
+  std::vector<Part> blocks;
 };
 
 // A freed block goes straight back to its stream's pool, since later work on that stream comes after its last use.
@@ -53,6 +71,12 @@ class NPUKIT_API CachingAllocator {
   void RecordStream(Block& block, Stream& stream);
   // The allocated block that holds the address, or null.
   Block* Find(const void* address);
+  // Undoes RecordStream.
+  void ForgetStream(Block& block, Stream& stream);
+  std::vector<Stream*> UsersOf(const Block& block);
+  // Counts a graph in or out. While there is one, the segment does not go back to the driver.
+  void Hold(const npukit_allocation* allocation, int change);
+  std::vector<SegmentView> Segments();
 
   void EmptyCache();
   MemoryStats stats();
@@ -65,7 +89,7 @@ class NPUKIT_API CachingAllocator {
   struct Key {
     int stream;
     MemoryStats::Pool pool;
-    uint64_t size;
+    uint64_t graph_pool, size;
     const std::byte* address;
     auto operator<=>(const Key&) const = default;
   };

@@ -7,6 +7,8 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "core/runtime/language.h"
+
 namespace npukit::runtime {
 namespace {
 
@@ -59,6 +61,17 @@ FallbackPolicy CurrentFallbackPolicy() {
   if (value == "error") return FallbackPolicy::kError;
   if (value == "allow") return FallbackPolicy::kAllow;
   throw Error(Error::kValue, "NPUKIT_FALLBACK is \"" + value + "\". Choose warn, error or allow.");
+}
+
+void CountFallback(Name& name, const std::string& reason) {
+  const FallbackPolicy policy = CurrentFallbackPolicy();
+  if (policy == FallbackPolicy::kError) {
+    throw Error(Error::kNotImplemented, name.text + " would run on the CPU, because " + reason + ". NPUKIT_FALLBACK=error forbids that: set it to warn or allow.");
+  }
+  ++name.fallbacks;
+  if (policy == FallbackPolicy::kWarn && !name.warned.exchange(true)) {
+    warn(name.text + " runs on the CPU, because " + reason + ". Set NPUKIT_FALLBACK to allow to silence this, or to error to forbid it.");
+  }
 }
 
 }  // namespace npukit::runtime

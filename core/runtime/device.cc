@@ -76,23 +76,40 @@ void Device::ReleaseStream(Stream& stream) {
 void Device::PostFailure(std::string text) {
   std::lock_guard lock(mutex_);
   if (text.empty() || failure_.empty()) failure_ = std::move(text);
-  has_failure_ = !failure_.empty();
+  has_failure_ = !failure_.empty() || posted_.kind;
+}
+
+void Device::PostFault(const npukit_fault& fault) {
+  std::lock_guard lock(mutex_);
+  if (fault.kind && !posted_.kind) posted_ = fault, has_failure_ = true;
+}
+
+void Device::DrainPublicStreams() const {
+  for (const Stream* stream : std::span(streams_).first(kFirstPrivateStream)) {
+    if (stream) stream->Drain();
+  }
 }
 
 void Device::Synchronize() {
-  for (const Stream* stream : streams_) {
-    if (stream) stream->Drain();
-  }
+  TimeWait("synchronize", [&] {
+    for (const Stream* stream : streams_) {
+      if (!stream) continue;
+      if (stream->capture) stream->RefuseCapture("A wait for the device (synchronize)");
+      stream->Drain();
+      Notify(&Observer::SawStream, *stream);
+    }
+  });
   RaiseFault();
 }
 
 void Device::RaiseFault() {
+  npukit_fault fault{};
   if (has_failure_) {
     std::lock_guard lock(mutex_);
-    if (has_failure_.exchange(false)) throw Error(Error::kRuntime, std::exchange(failure_, ""));
+    has_failure_ = false, fault = std::exchange(posted_, {});
+    if (!failure_.empty()) throw Error(Error::kRuntime, std::exchange(failure_, ""));
   }
-  npukit_fault fault{};
-  if (driver.take_fault) Check(driver.take_fault(ordinal, &fault), "report its faults");
+  if (!fault.kind && driver.take_fault) Check(driver.take_fault(ordinal, &fault), "report its faults");
   if (fault.kind == NPUKIT_NO_FAULT) return;
   const auto [kind, cause] = Explain(fault);
   const char* advice = launch_blocking ? ""

@@ -32,6 +32,10 @@ class NPUKIT_API Device {
   void RaiseFault();
   // An error of host work that a stream waited for, to be raised likewise. Empty text withdraws it.
   void PostFailure(std::string text);
+  // Likewise for a fault that the host met on the device's behalf.
+  void PostFault(const npukit_fault& fault);
+  // Waits for the streams that a program can name.
+  void DrainPublicStreams() const;
 
   std::string label() const { return "npu:" + std::to_string(index); }
 
@@ -52,6 +56,7 @@ class NPUKIT_API Device {
   std::array<std::atomic<Stream*>, kFirstPrivateStream + kMostPrivateStreams> streams_{};
   std::bitset<kMostPrivateStreams> acquired_;
   std::string failure_;
+  npukit_fault posted_{};
   std::atomic<bool> has_failure_{false};
   std::atomic<uint32_t> handed_out_[2] = {};
 };

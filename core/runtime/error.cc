@@ -6,8 +6,11 @@
 
 namespace npukit::runtime {
 
+std::atomic<bool> has_lost_a_device{false};
+
 void ThrowStatus(npukit_status status, const char* action) {
   ParkIfExiting();
+  if (status.code == NPUKIT_DEVICE_LOST) has_lost_a_device = true;
   const std::string cause = status.message ? status.message : "status " + std::to_string(status.code);
   if (status.code == NPUKIT_DECLINED) throw Declined("the driver declined to " + std::string(action) + ": " + cause);
   throw Error(status.code == NPUKIT_OUT_OF_MEMORY ? Error::kOutOfMemory : Error::kRuntime,

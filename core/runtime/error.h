@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <stdexcept>
 #include <string>
 
@@ -11,7 +12,7 @@
 namespace npukit::runtime {
 
 struct NPUKIT_API Error : std::runtime_error {
-  enum Kind { kRuntime, kValue, kIndex, kOutOfMemory, kNoDriver };
+  enum Kind { kRuntime, kValue, kIndex, kOutOfMemory, kNoDriver, kNotImplemented };
 
   Error(Kind kind, const std::string& message) : runtime_error(message), kind(kind) {}
   Kind kind;
@@ -21,6 +22,9 @@ struct NPUKIT_API Error : std::runtime_error {
 struct NPUKIT_API Declined : std::runtime_error {
   using runtime_error::runtime_error;
 };
+
+// Whether any call has found its device lost.
+NPUKIT_API extern std::atomic<bool> has_lost_a_device;
 
 [[noreturn]] NPUKIT_API void ThrowStatus(npukit_status status, const char* action);
 

@@ -2,7 +2,8 @@
 
 #include <bit>
 
-#include "core/runtime/device.h"
+#include "core/runtime/graph.h"
+#include "core/runtime/splitter.h"
 #include "core/vm/program.h"
 
 namespace npukit::runtime {
@@ -45,9 +46,9 @@ std::string Launcher::MissingDType(uint32_t dtypes) const {
   return missing ? device_.label() + " has no " + std::string(vm::kDTypes[std::countr_zero(missing)].name) : "";
 }
 
-Launcher::Loaded Launcher::Load(const Name& op, const npukit_program& program, std::string_view key) {
+std::shared_ptr<const Executable> Launcher::Load(const Name& op, const npukit_program& program) {
   const npukit_driver& driver = device_.driver;
-  return programs_.Get(key, [&] {
+  return programs_.Get(Bytes(program.instructions, program.instruction_count), [&] {
     if (const std::string error = vm::Verify(program); !error.empty()) {
       throw Error(Error::kRuntime, "The program of " + op.text + " is malformed: " + error);
     }
@@ -56,9 +57,11 @@ Launcher::Loaded Launcher::Load(const Name& op, const npukit_program& program, s
       // Every device computes indices and conditions, whatever it can load.
       if (vm::IsAccess(instruction.opcode) || vm::IsFloat(instruction.dtype)) dtypes |= vm::Bit(instruction.dtype);
     }
-    auto prepared = std::make_shared<Prepared<npukit_executable>>();
+    auto prepared = std::make_shared<Executable>();
+    prepared->code.assign(program.instructions, program.instructions + program.instruction_count);
+    (prepared->program = program).instructions = prepared->code.data();
     prepared->refusal = driver.load_program ? MissingDType(dtypes) : device_.label() + " runs no programs";
-    if (prepared->refusal.empty()) {
+    if ((prepared->may_split = prepared->refusal.empty())) {
       npukit_executable* handle = nullptr;
       const npukit_status status = driver.load_program(device_.ordinal, &program, &handle, &prepared->traits);
       Accept(*prepared, status, handle, driver.unload_program, "load a program");
@@ -67,27 +70,47 @@ Launcher::Loaded Launcher::Load(const Name& op, const npukit_program& program, s
   });
 }
 
-bool Launcher::Launch(Stream& stream, Name& op, const npukit_program& program, npukit_launch launch) {
+bool Launcher::Launch(Stream& stream, Name& op, const npukit_program& program, const npukit_launch& launch) {
   // An op mostly launches what it did last time, and that needs neither a hash nor a lock.
-  struct Last {
-    const Launcher* launcher = nullptr;
-    std::string key;
-    Loaded loaded;
-  };
-  thread_local std::vector<Last> lasts(64);
-  auto& [launcher, last_key, loaded] = lasts[op.id % 64];
-  if (const std::string_view key = Bytes(program.instructions, program.instruction_count);
-      launcher != this || key != last_key) {
-    loaded = Load(op, program, key);
+  thread_local std::vector<std::pair<const Launcher*, std::shared_ptr<const Executable>>> lasts(64);
+  auto& [launcher, last] = lasts[op.id % 64];
+  if (launcher != this || Bytes(program.instructions, program.instruction_count) != Bytes(last->code.data(), last->code.size())) {
+    last = Load(op, program);
     launcher = this;
-    last_key = key;
   }
-  if (!loaded->refusal.empty()) throw Declined(loaded->refusal);
+  return Launch(stream, op, last, launch);
+}
+
+bool Launcher::Launch(Stream& stream, Name& op, const std::shared_ptr<const Executable>& executable, npukit_launch launch) {
+  if (!executable->may_split) throw Declined(executable->refusal);
+  const npukit_program& program = executable->program;
   launch.id = op.id;
-  Check(device_.driver.launch_program(stream.handle, loaded->handle.get(), &launch), "launch a program");
+  if (Graph* graph = stream.capture) {
+    if (!executable->refusal.empty()) CheckSplits(device_, op, program, launch);
+    graph->Add({.kind = Work::kProgram,
+                .op = &op,
+                .executable = executable,
+                .buffers = {launch.buffers, launch.buffers + program.buffer_count},
+                .scalars = {launch.scalars, launch.scalars + program.scalar_count},
+                .sizes = {launch.sizes, launch.sizes + launch.rank},
+                .maps = {launch.maps, vm::MapOf(launch, program.map_count)},
+                .parallel_rank = launch.parallel_rank});
+  } else if (!TryLaunch(stream, op, *executable, launch).empty()) {
+    CheckSplits(device_, op, program, launch);
+    return LaunchSplit(stream, op, program, launch);
+  }
+  return !executable->traits.nondeterministic;
+}
+
+std::string Launcher::TryLaunch(Stream& stream, Name& op, const Executable& executable, const npukit_launch& launch) {
+  if (!executable.refusal.empty()) return executable.refusal;
+  const Work work = {Work::kProgram, op, op, stream, {launch.buffers, executable.program.buffer_count}, {}, &executable.program, &launch};
+  const npukit_status status = Observed(work, [&] { return device_.driver.launch_program(stream.handle, executable.handle.get(), &launch); });
+  if (status.code == NPUKIT_DECLINED) return std::string("the driver declined to launch it: ") + (status.message ? status.message : "no reason");
+  Check(status, "launch a program");
   op.launches.fetch_add(1, std::memory_order_relaxed);
   stream.Submitted();
-  return !loaded->traits.nondeterministic;
+  return {};
 }
 
 std::shared_ptr<const Plan> Launcher::Prepare(const npukit_kernel& kernel) {
@@ -112,16 +135,20 @@ std::shared_ptr<const Plan> Launcher::Prepare(const npukit_kernel& kernel) {
   return plan->refusal.empty() ? plan : nullptr;
 }
 
-void Launcher::Launch(Stream& stream, Name& op, const Plan& plan, const npukit_buffer* buffers,
+void Launcher::Launch(Stream& stream, Name& op, const std::shared_ptr<const Plan>& plan, std::span<const npukit_buffer> buffers,
                       std::span<const npukit_scalar> scalars) {
-  npukit_kernel_launch launch = {sizeof launch, uint32_t(scalars.size()), op.id, buffers, scalars.data(), {}};
+  if (Graph* graph = stream.capture) {
+    return graph->Add({.kind = Work::kKernel, .op = &op, .plan = plan, .buffers = {buffers.begin(), buffers.end()}, .scalars = {scalars.begin(), scalars.end()}});
+  }
+  npukit_kernel_launch launch = {sizeof launch, uint32_t(scalars.size()), op.id, buffers.data(), scalars.data(), {}};
   std::unique_ptr<Block, decltype(&CachingAllocator::Free)> workspace(nullptr, CachingAllocator::Free);
-  if (const uint64_t size = plan.traits.workspace_size) {
+  if (const uint64_t size = plan->traits.workspace_size) {
     workspace.reset(device_.allocator.Allocate(size, stream));
     launch.workspace = {workspace->segment->allocation, workspace->offset, size, NPUKIT_READ | NPUKIT_WRITE, 0};
   }
-  Check(device_.driver.launch_kernel(stream.handle, plan.handle.get(), &launch), "launch a kernel");
-  plan.name->launches.fetch_add(1, std::memory_order_relaxed);
+  const auto submit = [&] { return device_.driver.launch_kernel(stream.handle, plan->handle.get(), &launch); };
+  Check(Observed({Work::kKernel, op, *plan->name, stream, buffers}, submit), "launch a kernel");
+  plan->name->launches.fetch_add(1, std::memory_order_relaxed);
   stream.Submitted();
 }
 

@@ -16,6 +16,12 @@ struct Prepared {
   npukit_traits traits = {sizeof(npukit_traits), 0, 0};
 };
 
+struct Executable : Prepared<npukit_executable> {
+  std::vector<npukit_instruction> code;
+  npukit_program program;
+  bool may_split = false;  // Whether the device has programs, and these dtypes.
+};
+
 struct Plan : Prepared<npukit_plan> {
   Name* name;
 };
@@ -27,26 +33,28 @@ class NPUKIT_API Launcher {
 
   explicit Launcher(Device& device) : device_(device) {}
 
-  // Counts the launch under `op`, and sets its id. Throws Declined. Returns whether the result is deterministic.
-  bool Launch(Stream& stream, Name& op, const npukit_program& program, npukit_launch launch);
+  std::shared_ptr<const Executable> Load(const Name& op, const npukit_program& program);
+  // Counts the launch under `op`, and sets its id. A program that the driver declines is split. Throws Declined if that
+  // cannot be done either. Returns whether the result is deterministic.
+  bool Launch(Stream& stream, Name& op, const npukit_program& program, const npukit_launch& launch);
+  bool Launch(Stream& stream, Name& op, const std::shared_ptr<const Executable>& executable, npukit_launch launch);
+  // Gives the reason if the driver declines.
+  std::string TryLaunch(Stream& stream, Name& op, const Executable& executable, const npukit_launch& launch);
 
   // Null if the device lacks the kernel.
   std::shared_ptr<const Plan> Prepare(const npukit_kernel& kernel);
   // Counts the launch under the kernel's name, and supplies the workspace.
-  void Launch(Stream& stream, Name& op, const Plan& plan, const npukit_buffer* buffers,
+  void Launch(Stream& stream, Name& op, const std::shared_ptr<const Plan>& plan, std::span<const npukit_buffer> buffers,
               std::span<const npukit_scalar> scalars);
 
   size_t cached_programs() { return programs_.size(); }
   size_t cached_plans() { return plans_.size(); }
 
  private:
-  using Loaded = std::shared_ptr<const Prepared<npukit_executable>>;
-
-  Loaded Load(const Name& op, const npukit_program& program, std::string_view key);
   std::string MissingDType(uint32_t dtypes) const;
 
   Device& device_;
-  BoundedCache<Prepared<npukit_executable>> programs_{kMostPrograms};
+  BoundedCache<Executable> programs_{kMostPrograms};
   BoundedCache<Plan> plans_{kMostPlans};
 };
 

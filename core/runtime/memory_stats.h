@@ -8,13 +8,14 @@ namespace npukit::runtime {
 struct Stat {
   void Change(int64_t amount) {
     current += amount;
-    peak = std::max(peak, current);
+    if (current > peak) highest = std::max(highest, peak = current);
     (amount > 0 ? allocated : freed) += amount > 0 ? amount : -amount;
   }
   void ResetPeak() { peak = current; }
   void ResetAccumulated() { allocated = freed = 0; }
 
   int64_t current = 0, peak = 0, allocated = 0, freed = 0;
+  int64_t highest = 0;  // The peak, but never reset.
 };
 
 // The statistics of torch.cuda.memory_stats.

@@ -24,6 +24,7 @@ void* PinnedAllocator::Allocate(uint64_t requested) {
     stats_.allocations.Change(1);
     stats_.allocated_bytes.Change(size);
   }
+  Find(address)->owners = 1;
   stats_.active.Change(1);
   stats_.active_bytes.Change(size);
   return address;
@@ -35,6 +36,8 @@ void PinnedAllocator::Free(void* address) noexcept {
     PinnedAllocator& self = Pinned();
     std::lock_guard lock(self.mutex_);
     Block* block = self.Find(address);
+    if (--block->owners > 0) return;
+    Notify(&Observer::FreeingPinned, std::span<const std::byte>(block->address, block->size));
     self.stats_.active.Change(-1);
     self.stats_.active_bytes.Change(-block->size);
     block->users.Close();
@@ -54,6 +57,12 @@ bool PinnedAllocator::RecordStream(const void* address, Stream& stream) {
   Block* block = Find(address);
   if (block) block->users.Add(stream);
   return block;
+}
+
+std::shared_ptr<void> PinnedAllocator::Hold(const void* address) {
+  std::lock_guard lock(mutex_);
+  ++Find(address)->owners;
+  return {const_cast<void*>(address), Free};
 }
 
 PinnedAllocator::Block* PinnedAllocator::Find(const void* pointer) {

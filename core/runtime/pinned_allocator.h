@@ -22,6 +22,8 @@ class NPUKIT_API PinnedAllocator {
   bool Contains(const void* address);
   // If the address is pinned, keeps its block from being reused before the stream is done with it.
   bool RecordStream(const void* address, Stream& stream);
+  // Keeps the block of a pinned address from being reused, even once it is freed.
+  std::shared_ptr<void> Hold(const void* address);
 
   void EmptyCache();
   PinnedStats stats();
@@ -32,6 +34,7 @@ class NPUKIT_API PinnedAllocator {
     std::byte* address;
     uint64_t size;
     Users users{};
+    int owners = 0;
   };
 
   Block* Find(const void* address);

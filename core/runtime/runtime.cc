@@ -11,6 +11,9 @@
 #include "core/runtime/exit.h"
 #include "core/runtime/pinned_allocator.h"
 #include "core/runtime/profile_layer.h"
+#include "core/runtime/fault_layer.h"
+#include "core/runtime/report.h"
+#include "core/runtime/sanitizer.h"
 
 namespace npukit::runtime {
 namespace {
@@ -50,6 +53,7 @@ void Open() {
   if (stage != Stage::kClosed) return;
   state.driver = LoadDriver(settings.driver);
   if (!settings.profile.name.empty()) state.driver = WithProfile(state.driver, settings.profile);
+  if (settings.injects_faults) state.driver = WithFaults(state.driver);
   const npukit_options options = {sizeof options, settings.devices, settings.threads, 0};
   uint32_t count = 0;
   if (const npukit_status status = state.driver.open(&options, &count); status.code != NPUKIT_OK) {
@@ -62,6 +66,8 @@ void Open() {
   }
   state.devices = std::move(devices);
   state.settings = settings;
+  if (settings.sanitizer) StartSanitizer();
+  if (settings.report) StartReport();
   stage = Stage::kOpen;
 }
 
@@ -101,7 +107,7 @@ void Start() {
   if (stage == Stage::kRunning) return;
   Open();
   if (Stage expected = Stage::kOpen; stage.compare_exchange_strong(expected, Stage::kRunning)) {
-    pthread_atfork(nullptr, nullptr, [] { stage = Stage::kForked; });
+    pthread_atfork(nullptr, nullptr, [] { stage = Stage::kForked, taken_seats = 0; });
   }
   if (stage == Stage::kForked) {
     throw Error(Error::kRuntime,

@@ -24,7 +24,7 @@ struct Settings {
   uint32_t devices = 1;
   uint32_t threads = 1;
   std::optional<std::vector<uint32_t>> visible_devices;
-  bool launch_blocking = false;
+  bool launch_blocking = false, sanitizer = false, report = false, injects_faults = false;
   Profile profile;
 };
 

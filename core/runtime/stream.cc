@@ -4,6 +4,8 @@
 
 #include "core/runtime/delay.h"
 #include "core/runtime/device.h"
+#include "core/runtime/graph.h"
+#include "core/runtime/language.h"
 #include "core/runtime/pinned_allocator.h"
 #include "core/runtime/runtime.h"
 
@@ -16,17 +18,40 @@ npukit_stream* CreateStream(const Device& device, int priority) {
   return handle;
 }
 
+npukit_buffer BufferAt(Location location, uint64_t size, uint32_t access) { return {location.allocation, location.offset, size, access, 0}; }
+
+std::span<const std::byte> HostBytes(const void* address, uint64_t size) { return {static_cast<const std::byte*>(address), size}; }
+
 }  // namespace
+
+std::atomic<int> sync_debug_mode{0};
 
 Event::Event(Device& device) : device(device) {
   Check(device.driver.create_event(device.ordinal, &handle_), "create an event");
 }
 
 Event::~Event() {
+  Notify(&Observer::Forgotten, *this);
   if (IsRunning()) device.driver.destroy_event(handle_);
 }
 
-void Event::Record(Stream& stream) { Check(device.driver.record_event(stream.handle, handle_), "record an event"); }
+Graph* Event::capture() const {
+  Graph* graph = captured_in_;
+  return graph && captured_on_.load()->capture == graph ? graph : nullptr;
+}
+
+void Event::Record(Stream& stream) {
+  captured_on_ = &stream, captured_in_ = stream.capture.load();
+  Mark(stream);
+  Notify(&Observer::Recorded, *this, stream);
+}
+
+bool Event::Poll() const {
+  if (capture()) captured_on_.load()->RefuseCapture("Event.query");
+  return Query() && (Notify(&Observer::SawEvent, *this), true);
+}
+
+void Event::Mark(Stream& stream) { Check(device.driver.record_event(stream.handle, handle_), "record an event"); }
 
 bool Event::Query() const {
   Start();
@@ -41,7 +66,9 @@ void Event::Drain() const {
 }
 
 void Event::Synchronize() const {
-  Drain();
+  if (capture()) captured_on_.load()->RefuseCapture("A wait for the device (Event.synchronize)");
+  TimeWait("Event.synchronize", [&] { Drain(); });
+  Notify(&Observer::SawEvent, *this);
   device.RaiseFault();
 }
 
@@ -52,11 +79,10 @@ void Event::Signal() noexcept {
   if (IsRunning()) device.driver.signal_event(handle_);
 }
 
-double Event::MillisecondsUntil(const Event& end) const {
-  uint64_t first, last;
-  Check(device.driver.event_time(handle_, &first), "time an event");
-  Check(device.driver.event_time(end.handle_, &last), "time an event");
-  return int64_t(last - first) / 1e6;
+int64_t Event::Time() const {
+  uint64_t nanoseconds;
+  Check(device.driver.event_time(handle_, &nanoseconds), "time an event");
+  return nanoseconds;
 }
 
 Stream::Stream(Device& device, int id, int priority)
@@ -70,12 +96,37 @@ bool Stream::Query() const {
 
 void Stream::Drain() const { Check(device.driver.synchronize_stream(handle), "wait for a stream"); }
 
-void Stream::Synchronize() const {
-  Drain();
+bool Stream::Poll() const {
+  if (capture) RefuseCapture("Stream.query");
+  return Query() && (Notify(&Observer::SawStream, *this), true);
+}
+
+void Stream::Synchronize(const char* why) const {
+  AllowWait(why);
+  TimeWait(why, [&] { Drain(); });
+  Notify(&Observer::SawStream, *this);
   device.RaiseFault();
 }
 
-void Stream::Wait(const Event& event) { Check(device.driver.wait_event(handle, event.handle_), "wait for an event"); }
+void Stream::AllowWait(const char* why) const {
+  const int mode = sync_debug_mode.load(std::memory_order_relaxed);
+  if (capture) RefuseCapture(std::string("A wait for the device (") + why + ")");
+  if (mode == 0) return;
+  const std::string text = std::string("called a synchronizing NPU operation (") + why + ")";
+  mode == 1 ? warn(text) : throw Error(Error::kRuntime, text);
+}
+
+void Stream::RefuseCapture(const std::string& what) const {
+  if (capture) throw Error(Error::kRuntime, what + " is not permitted while " + label() + " is capturing a graph. Move it out of the capture.");
+}
+
+std::string Stream::label() const { return "stream " + std::to_string(id) + " of " + device.label(); }
+
+void Stream::Wait(const Event& event) {
+  if (Graph* graph = event.capture()) return graph->Join(*this);
+  Check(device.driver.wait_event(handle, event.handle_), "wait for an event");
+  Notify(&Observer::Awaited, *this, event);
+}
 
 void Stream::Wait(Stream& other) {
   Event event(other.device);
@@ -90,23 +141,45 @@ void Stream::Sleep(std::chrono::nanoseconds duration) {
 
 void Stream::CopyToDevice(Location target, const void* source, uint64_t size) {
   if (size == 0) return;
+  static Name& name = Intern("copy to device");
   const bool pinned = Pinned().RecordStream(source, *this);
-  Check(device.driver.copy_to_device(handle, target.allocation, target.offset, source, size, pinned),
-        "copy to the device");
+  const npukit_buffer buffer = BufferAt(target, size, NPUKIT_WRITE);
+  if (Graph* graph = capture) {
+    if (!pinned) RefuseCapture("A copy from memory that is not pinned");
+    return graph->Add({.kind = Work::kCopyToDevice, .op = &name, .buffers = {buffer}, .pinned = Pinned().Hold(source)});
+  }
+  const auto copy = [&] { return device.driver.copy_to_device(handle, target.allocation, target.offset, source, size, pinned); };
+  Check(Observed({Work::kCopyToDevice, name, name, *this, {&buffer, 1}, HostBytes(source, pinned ? size : 0)}, copy), "copy to the device");
   Submitted();
 }
 
 void Stream::CopyToHost(void* target, Location source, uint64_t size, bool non_blocking) {
   if (size == 0) return;
+  static Name& name = Intern("copy to host");
+  constexpr char kWhy[] = "a copy to the host";
   const bool queued = non_blocking && Pinned().RecordStream(target, *this);
-  Check(device.driver.copy_to_host(handle, target, source.allocation, source.offset, size), "copy to the host");
-  queued ? Submitted() : Synchronize();
+  const npukit_buffer buffer = BufferAt(source, size, NPUKIT_READ);
+  if (!queued) AllowWait(kWhy);
+  if (Graph* graph = capture) return graph->Add({.kind = Work::kCopyToHost, .op = &name, .buffers = {buffer}, .pinned = Pinned().Hold(target)});
+  const auto copy = [&] { return device.driver.copy_to_host(handle, target, source.allocation, source.offset, size); };
+  Check(Observed({Work::kCopyToHost, name, name, *this, {&buffer, 1}, HostBytes(target, queued ? size : 0)}, copy), "copy to the host");
+  if (queued) return Submitted();
+  TimeWait(kWhy, [&] { Drain(); });
+  Notify(&Observer::SawStream, *this);
+  device.RaiseFault();
 }
 
 void Stream::CopyOnDevice(Location target, Location source, uint64_t size) {
   if (size == 0) return;
-  const npukit_status status =
-      device.driver.copy_on_device(handle, target.allocation, target.offset, source.allocation, source.offset, size);
+  static Name& name = Intern("copy on device");
+  const npukit_buffer buffers[] = {BufferAt(target, size, NPUKIT_WRITE), BufferAt(source, size, NPUKIT_READ)};
+  if (Graph* graph = capture) {
+    if (target.device != &device || source.device != &device) RefuseCapture("A copy between devices");
+    return graph->Add({.kind = Work::kCopyOnDevice, .op = &name, .buffers = {buffers[0], buffers[1]}});
+  }
+  const npukit_status status = Observed({Work::kCopyOnDevice, name, name, *this, buffers}, [&] {
+    return device.driver.copy_on_device(handle, target.allocation, target.offset, source.allocation, source.offset, size);
+  });
   if (status.code != NPUKIT_DECLINED) {
     Check(status, "copy on the device");
     return Submitted();
@@ -121,7 +194,7 @@ void Stream::CopyOnDevice(Location target, Location source, uint64_t size) {
 }
 
 void Stream::Submitted() const {
-  if (device.launch_blocking) Synchronize();
+  if (device.launch_blocking) Drain(), device.RaiseFault();
 }
 
 void Users::Add(Stream& stream) {
@@ -129,7 +202,7 @@ void Users::Add(Stream& stream) {
 }
 
 bool Users::Close() {
-  for (Stream* stream : streams_) events_.emplace_back(std::make_unique<Event>(stream->device))->Record(*stream);
+  for (Stream* stream : streams_) events_.emplace_back(std::make_unique<Event>(stream->device))->Mark(*stream);
   return !events_.empty();
 }
 

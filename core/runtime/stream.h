@@ -5,12 +5,11 @@
 #include <memory>
 #include <vector>
 
-#include "core/runtime/error.h"
+#include "core/runtime/observer.h"
 
 namespace npukit::runtime {
 
-class Device;
-class Stream;
+class Graph;
 
 // A place in device memory.
 struct Location {
@@ -19,6 +18,11 @@ struct Location {
   uint64_t offset;
 };
 
+// 0 lets the host wait for a stream in silence, 1 warns, and 2 throws.
+NPUKIT_API extern std::atomic<int> sync_debug_mode;
+
+// Record, Poll and Synchronize are a program's: observers see them, and a capture refuses a wait. Mark, Query and Drain
+// are the same for the runtime's own use, and Drain leaves a fault for the next call that raises one.
 class NPUKIT_API Event {
  public:
   explicit Event(Device& device);
@@ -26,22 +30,27 @@ class NPUKIT_API Event {
   ~Event();
 
   void Record(Stream& stream);
-  bool Query() const;
-  // Waits, and leaves a fault for the next call that raises one.
-  void Drain() const;
-  // Waits, and raises a fault of the device.
+  bool Poll() const;
   void Synchronize() const;
+  void Mark(Stream& stream);
+  bool Query() const;
+  void Drain() const;
   // Once armed, it happens when another thread signals it. That lets a stream wait for the host.
   void Arm();
   void Signal() noexcept;
-  // Both have happened.
-  double MillisecondsUntil(const Event& end) const;
+  // In nanoseconds on the device's clock. It has happened.
+  int64_t Time() const;
 
   Device& device;
 
  private:
   friend Stream;
+  // The graph that it was recorded in, while that is still being captured.
+  Graph* capture() const;
+
   npukit_event* handle_;
+  std::atomic<const Stream*> captured_on_{nullptr};
+  std::atomic<Graph*> captured_in_{nullptr};
 };
 
 class NPUKIT_API Stream {
@@ -49,11 +58,16 @@ class NPUKIT_API Stream {
   Stream(Device& device, int id, int priority);
   Stream(const Stream&) = delete;
 
+  // As for an event.
+  bool Poll() const;
+  void Synchronize(const char* why = "Stream.synchronize") const;
   bool Query() const;
-  // Waits, and leaves a fault for the next call that raises one.
   void Drain() const;
-  // Waits, and raises a fault of the device.
-  void Synchronize() const;
+  // Where the host waits, or would have to on CUDA: applies the sync debug mode, and throws during a capture.
+  void AllowWait(const char* why) const;
+  // Throws during a capture. `what` cannot be captured.
+  void RefuseCapture(const std::string& what) const;
+
   void Wait(const Event& event);
   void Wait(Stream& other);
   void Sleep(std::chrono::nanoseconds duration);
@@ -67,21 +81,35 @@ class NPUKIT_API Stream {
   // Follows each launch and copy, for NPUKIT_LAUNCH_BLOCKING.
   void Submitted() const;
 
+  std::string label() const;
+
   Device& device;
   const int id, priority;
   npukit_stream* const handle;
+  std::atomic<Graph*> capture{nullptr};  // While it is set, work goes there and not to the driver.
 
  private:
   std::atomic<std::chrono::steady_clock::time_point> asleep_until_{};
 };
 
+// Runs `wait`, and tells the observers how long it took.
+template <class Wait>
+void TimeWait(const char* why, const Wait& wait) {
+  if (!taken_seats.load(std::memory_order_relaxed)) return wait();
+  const auto start = std::chrono::steady_clock::now();
+  wait();
+  Notify(&Observer::HostWaited, why, std::chrono::steady_clock::now() - start);
+}
+
 // Keeps memory from being reused until the streams that were said to use it are done with it.
 class Users {
  public:
   void Add(Stream& stream);
+  void Remove(Stream& stream) { std::erase(streams_, &stream); }
   // Notes how far each of the streams has to get. Returns whether there is any.
   bool Close();
   bool Finished(bool wait);
+  const std::vector<Stream*>& streams() const { return streams_; }
 
  private:
   std::vector<Stream*> streams_;

@@ -69,7 +69,7 @@ def test_a_control_group_limits_the_cores(group, files, tmp_path, monkeypatch):
         ("NPUKIT_VISIBLE_DEVICES", "0,0", "different numbers"),
         ("NPUKIT_VISIBLE_DEVICES", "0;1", "different numbers"),
         ("NPUKIT_LAUNCH_BLOCKING", "yes", "0 or 1"),
-        ("NPUKIT_SANITIZER", "1", "0"),
+        ("NPUKIT_SANITIZER", "on", "0 or 1"),
         ("NPUKIT_PROFILE", "discreet", "discrete, programs-only, copy-only or the path"),
     ],
 )

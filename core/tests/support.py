@@ -40,7 +40,7 @@ def check(function, *inputs, **tolerances):
             torch.testing.assert_close(actual.cpu(), expected, equal_nan=True, **tolerances)
         else:
             assert actual == expected
-    assert PROFILE == "copy-only" or npukit.fallback_counts() == {}
+    assert os.environ.get("NPUKIT_FALLBACK") == "allow" or npukit.fallback_counts() == {}
 
 
 def run_python(*arguments, **variables):

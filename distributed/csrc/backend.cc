@@ -116,7 +116,7 @@ class Npuccl final : public c10d::Backend {
     // As with NCCL, what each rank had queued has happened afterwards.
     if (runtime::IsRunning() && !options.asyncOp) {
       device_queue_.Drain();
-      runtime::GetDevice(runtime::CurrentDeviceIndex()).current_stream().Synchronize();
+      runtime::GetDevice(runtime::CurrentDeviceIndex()).current_stream().Synchronize("barrier");
     }
     return Run("barrier", "", {}, options, [](Staging&) { return Steps(); });
   }

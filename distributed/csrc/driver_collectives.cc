@@ -3,16 +3,6 @@
 #include "core/vm/dtype.h"
 
 namespace npukit::distributed {
-namespace {
-
-npukit_buffer BufferOf(runtime::Device& device, const Tensor& tensor, uint32_t access) {
-  const auto* address = static_cast<const std::byte*>(tensor.const_data_ptr());
-  const runtime::Block* block = device.allocator.Find(address);
-  TORCH_CHECK(block, "npuccl was given a tensor whose memory is not the device's");
-  return {block->segment->allocation, uint64_t(address - block->segment->address), tensor.nbytes(), access, 0};
-}
-
-}  // namespace
 
 const npukit_collectives* DriverCollectives::Find() {
   const npukit_driver& driver = runtime::Driver();
@@ -58,8 +48,8 @@ void DriverCollectives::Launch(runtime::Stream& stream, npukit_collective collec
                                const Tensor& output) {
   static runtime::Name& name = runtime::Intern("collective");
   collective.id = name.id;
-  collective.input = BufferOf(stream.device, input, NPUKIT_READ);
-  collective.output = BufferOf(stream.device, output, NPUKIT_WRITE);
+  collective.input = BufferOf(input, NPUKIT_READ);
+  collective.output = BufferOf(output, NPUKIT_WRITE);
   runtime::Check(table_.launch_collective(stream.handle, communicator_, &collective), "launch a collective");
   ++name.launches;
   stream.Submitted();

@@ -1,5 +1,6 @@
 #include "distributed/csrc/queue.h"
 
+#include <ATen/EmptyTensor.h>
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <c10/core/StreamGuard.h>
 
@@ -30,9 +31,18 @@ std::string Attempt(Transport& transport, const std::string& name, const std::fu
 
 }  // namespace
 
+npukit_buffer BufferOf(const Tensor& tensor, uint32_t access) {
+  const auto* address = static_cast<const std::byte*>(tensor.const_data_ptr());
+  const runtime::Block* block = runtime::GetDevice(tensor.get_device()).allocator.Find(address);
+  TORCH_CHECK(block, "npuccl was given a tensor whose memory is not the device's");
+  const uint64_t extent = at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.itemsize());
+  return {block->segment->allocation, uint64_t(address - block->segment->address), extent, access, 0};
+}
+
 Tensor Staging::OnDevice(const Tensor& tensor, bool reads, bool writes) {
   if (writes) outputs.push_back(tensor);
   if (stream_) tensor.record_stream(*stream_);
+  if (stream_ && runtime::taken_seats && tensor.numel() > 0) buffers.push_back(BufferOf(tensor, writes ? NPUKIT_WRITE : NPUKIT_READ));
   if (tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg()) return held_.emplace_back(tensor);
   const Tensor dense = held_.emplace_back(at::empty(tensor.sizes(), tensor.options()));
   if (reads) dense.copy_(tensor);
@@ -72,10 +82,11 @@ c10::intrusive_ptr<Work> Queue::Submit(c10::Device device, const Call& call, boo
   if (device.is_cpu()) return is_awaited && worker_.idle() ? RunHere(call, device) : QueueOnHost(call);
 
   // Passing a call to another thread and back takes longer than a small one does. A caller on another stream than
-  // the default wants to go on meanwhile.
+  // the default wants to go on meanwhile, and the debugging tools see only what is in a stream.
   runtime::Device& owner = runtime::GetDevice(device.index());
   const runtime::Stream& current = owner.current_stream();
-  const bool is_next = is_awaited && !call.launch && owner.info.host_addressable && current.id == 0 &&
+  if (current.capture) current.RefuseCapture("npuccl's " + call.name);
+  const bool is_next = is_awaited && !runtime::taken_seats && !call.launch && owner.info.host_addressable && current.id == 0 &&
                        current.Query() && worker_.idle() &&
                        std::ranges::all_of(streams_, [](auto& entry) { return entry.second->Query(); });
   return is_next ? RunHere(call, device) : QueueOnDevice(call, device);
@@ -122,16 +133,20 @@ c10::intrusive_ptr<Work> Queue::QueueOnDevice(const Call& call, c10::Device devi
   const auto ready = std::make_shared<runtime::Event>(owner), done = std::make_shared<runtime::Event>(owner);
   const auto outcome = std::make_shared<std::promise<std::string>>();
   const Work::Part part = {outcome->get_future(), std::make_shared<c10::Event>(kNpu)};
-  ready->Record(*stream);
-  done->Arm();
-  worker_.Submit([=, name = call.name, transport = transport_] {
-    const std::string failure = Attempt(*transport, name, [&] { ready->Drain(), task(); });
-    if (!failure.empty()) done->device.PostFailure(failure);
-    outcome->set_value(failure);
-    done->Signal();
+  runtime::Name& name = runtime::Intern(call.name.substr(0, call.name.find('(')));
+  runtime::Observed({runtime::Work::kCollective, name, name, *stream, staging.buffers}, [&] {
+    ready->Mark(*stream);
+    done->Arm();
+    worker_.Submit([=, name = call.name, transport = transport_] {
+      const std::string failure = Attempt(*transport, name, [&] { ready->Drain(), task(); });
+      if (!failure.empty()) done->device.PostFailure(failure);
+      outcome->set_value(failure);
+      done->Signal();
+    });
+    stream->Wait(*done);
+    if (call.launch) call.launch(*stream);
+    return npukit_status{};
   });
-  stream->Wait(*done);
-  if (call.launch) call.launch(*stream);
   staging.WriteBack();
   part.finished->record(own);
   const auto future = NewFuture(device);

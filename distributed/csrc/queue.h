@@ -10,6 +10,8 @@ namespace npukit::distributed {
 using at::Tensor;
 using Tensors = std::vector<Tensor>;
 
+npukit_buffer BufferOf(const Tensor& tensor, uint32_t access);
+
 // Gives the elements of tensors in row-major order, in memory that the host can use once the call's turn has come.
 class Staging {
  public:
@@ -25,6 +27,7 @@ class Staging {
   void WriteBack() const;
 
   Tensors outputs;
+  std::vector<npukit_buffer> buffers;  // For the runtime's observers, if it has any.
 
  private:
   Bytes Stage(const Tensor& tensor, bool reads, bool writes);

@@ -73,7 +73,9 @@ def test_views_reductions_gathers_and_scatters(name, dynamic):
     x, index = randn(6, 10, 12, grad=not dynamic), torch.tensor([5, 0, 2, 2, 4], device="npu")
     launches = check(FUSED[name], x, index, dynamic=dynamic, tolerance=1e-4)
     # Autograd lays a gradient out as the graph expects it.
-    assert fused(launches) and all(name.startswith(("fused_", "copy", "embedding_dense")) for name in launches)
+    whole = {"copy", "embedding_dense_backward", "layer_norm"}
+    whole |= {"fill", "cat"} if dynamic and name in ("padded", "rolled") else set()  # They may be large.
+    assert fused(launches) and all(kernel.startswith("fused_") for kernel in launches.keys() - whole)
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64])

@@ -45,12 +45,14 @@ def test_a_device_other_than_the_current_one():
     assert output_of(code, NPUKIT_DEVICES=2) == "npu:1 0"
 
 
-@pytest.mark.parametrize("function", ["x.exp().softmax(1).argmax(1)", "torch.rand_like(x) + torch.randint_like(x, 9)"])
-def test_a_program_that_the_driver_declines_runs_as_separate_ops(function):
-    code = f"""
+@pytest.mark.parametrize(("alteration", "unfused"), [("no-fusion", False), ("no-exp", True)])
+def test_a_program_that_the_driver_declines_still_runs(alteration, unfused):
+    code = """
+        def function(x):
+            return x.exp().softmax(1).argmax(1), torch.rand_like(x) + torch.randint_like(x, 9)
         torch.manual_seed(0)
-        print(torch.compile(lambda x: {function})(torch.randn(9, 9).to("npu")).tolist())
-        print(any(name.startswith("unfused_") for name in npukit.launch_counts()))
+        print([y.tolist() for y in torch.compile(function)(torch.randn(9, 9).to("npu"))])
+        print(any(name.startswith("unfused_") for name in npukit.launch_counts()), bool(npukit.fallback_counts()))
     """
-    declined, usual = (output_of(code, **variables).splitlines() for variables in (altered_driver("no-fusion"), {}))
-    assert declined == [usual[0], "True"] and usual[1] == "False"
+    declined = output_of(code, **altered_driver(alteration)).splitlines()
+    assert declined == [output_of(code).splitlines()[0], f"{unfused} {unfused}"]

@@ -54,7 +54,7 @@ def doctest_test(name, deps, hardware = "host", sanitize = True, size = "medium"
 
 def pytest_test(name, srcs, hardware = "host", tags = [], args = [], size = "medium", **kwargs):
     """Runs `srcs` under pytest."""
-    main = "//tools/testing:pytest_main.py"
+    main = Label("//tools/testing:pytest_main.py")
     native.py_test(
         name = name,
         size = size,

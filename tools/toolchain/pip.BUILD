@@ -32,6 +32,7 @@ cc_library(
     hdrs = glob(["torch/include/**"]),
     includes = [
         "torch/include",
+        "torch/include/kineto",
         "torch/include/torch/csrc/api/include",
     ],
 )

@@ -1,8 +1,8 @@
 """Provisions the pinned toolchain into the user's cache directory.
 
-    provision.py conda   print the toolchain prefix, installing it if needed
-    provision.py venv    print the Python environment, installing it if needed
-    provision.py lock    re-solve SPECS and rewrite conda.lock
+    provision.py conda [NAME]   print the prefix of one of ENVIRONMENTS, installing it if needed
+    provision.py venv           print the Python environment, installing it if needed
+    provision.py lock [NAME]    solve one of ENVIRONMENTS again, and rewrite NAME.lock
 
 Each directory is named after a hash of its lock file, so checkouts share it.
 """
@@ -21,12 +21,11 @@ from pathlib import Path
 from typing import Any
 
 HERE = Path(__file__).resolve().parent
-CONDA_LOCK = HERE / "conda.lock"
 REQUIREMENTS = HERE / "requirements.txt"
 RATTLER = "py-rattler==0.30.0"
 CHANNELS = ["conda-forge"]
 SUBDIRS = ["linux-64", "noarch"]
-SPECS = [
+ENVIRONMENTS = {"conda": [
     "bazel ==7.7.1",
     "buildifier",
     "doctest",
@@ -36,7 +35,11 @@ SPECS = [
     "patchelf",
     "python 3.11.*",
     "sysroot_linux-64 ==2.28",
-]
+],
+"opencl": ["clblast", "opencl-headers"],
+# Only tests need this one, which is large.
+"pocl": ["ocl-icd", "pocl-cpu 7.*"],
+}
 
 
 def check_platform() -> None:
@@ -84,9 +87,9 @@ def _import_rattler() -> Any:
     return rattler
 
 
-async def _install_conda(prefix: Path) -> None:
+async def _install_conda(pinned: Path, prefix: Path) -> None:
     rattler = _import_rattler()
-    pins = [line.split() for line in CONDA_LOCK.read_text().splitlines() if not line.startswith("#")]
+    pins = [line.split() for line in pinned.read_text().splitlines() if not line.startswith("#")]
     specs = [f"{name} =={version} {build}" for name, version, build, _ in pins]
     downloads = cache_root() / "downloads"
     found = await rattler.Gateway(cache_dir=downloads).query(CHANNELS, SUBDIRS, specs, recursive=False)
@@ -95,11 +98,16 @@ async def _install_conda(prefix: Path) -> None:
         sys.exit(f"npukit: no package matches the pinned sha256 of: {', '.join(missing)}")
     records = [by_hash[sha256] for *_, sha256 in pins]
     await rattler.install(records, prefix, cache_dir=downloads, show_progress=False)
+    # Installing leaves these out, and a wheel that holds a package's library has to hold its licence.
+    for name, version, build, _ in pins:
+        if (licences := downloads / f"{name}-{version}-{build}" / "info/licenses").is_dir():
+            shutil.copytree(licences, prefix / "licenses" / name)
 
 
-def conda() -> Path:
+def conda(name: str = "conda") -> Path:
     check_platform()
-    return _ensure("conda", CONDA_LOCK.read_bytes(), lambda p: asyncio.run(_install_conda(p)))
+    pinned = HERE / f"{name}.lock"
+    return _ensure(name, pinned.read_bytes(), lambda p: asyncio.run(_install_conda(pinned, p)))
 
 
 def venv() -> Path:
@@ -107,20 +115,22 @@ def venv() -> Path:
         subprocess.run([conda() / "bin/python3", "-m", "venv", path], check=True)
         _pip_install(path / "bin/python3", "--requirement", REQUIREMENTS)
 
-    return _ensure("venv", CONDA_LOCK.read_bytes() + REQUIREMENTS.read_bytes(), install)
+    return _ensure("venv", (HERE / "conda.lock").read_bytes() + REQUIREMENTS.read_bytes(), install)
 
 
-def lock() -> Path:
+def lock(environment: str = "conda") -> Path:
     rattler = _import_rattler()
     host = [
         rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0"))
         for name, version in [("__glibc", "2.28"), ("__linux", "4.18"), ("__unix", "0")]
     ]
-    records = asyncio.run(rattler.solve(CHANNELS, SPECS, platforms=SUBDIRS, virtual_packages=host))
+    records = asyncio.run(rattler.solve(CHANNELS, ENVIRONMENTS[environment], platforms=SUBDIRS, virtual_packages=host))
     lines = sorted(f"{r.name.normalized} {r.version} {r.build} {r.sha256.hex()}\n" for r in records)
-    CONDA_LOCK.write_text("# Written by `provision.py lock`: name version build sha256\n" + "".join(lines))
-    return CONDA_LOCK
+    pinned = HERE / f"{environment}.lock"
+    pinned.write_text("# Written by `provision.py lock`: name version build sha256\n" + "".join(lines))
+    return pinned
 
 
 if __name__ == "__main__":
-    print({"conda": conda, "venv": venv, "lock": lock}[sys.argv[1]]())
+    commands: dict[str, Callable[..., Path]] = {"conda": conda, "venv": venv, "lock": lock}
+    print(commands[sys.argv[1]](*sys.argv[2:]))

@@ -33,18 +33,39 @@ def _pip_impl(ctx):
         ctx.symlink("{}/lib/python3.11/site-packages/{}".format(venv, package), package)
     ctx.template("BUILD.bazel", Label(":pip.BUILD"), {"%{venv}": venv}, executable = False)
 
+def _environment(ctx, name):
+    ctx.watch(Label(":{}.lock".format(name)))
+    return _run(ctx, _prefix(ctx) + "/bin/python3", ctx.path(Label(":provision.py")), "conda", name)
+
+def _opencl_impl(ctx):
+    prefix = _environment(ctx, "opencl")
+    for path in ["include/CL", "include/clblast_c.h", "lib/libclblast.so"]:
+        ctx.symlink(prefix + "/" + path, path)
+    ctx.symlink(prefix + "/licenses/clblast/LICENSE", "LICENSE")
+    ctx.symlink(Label(":opencl.BUILD"), "BUILD.bazel")
+
+def _pocl_impl(ctx):
+    prefix = _environment(ctx, "pocl")
+    variables = {"LD_LIBRARY_PATH": prefix + "/lib", "OCL_ICD_VENDORS": prefix + "/etc/OpenCL/vendors"}
+    ctx.file("variables.bzl", "POCL = " + repr(variables), executable = False)
+    ctx.file("BUILD.bazel", "", executable = False)
+
 def _files_impl(ctx):
     for path, content in ctx.attr.files.items():
         ctx.file(path, content, executable = False)
 
 _toolchain = repository_rule(_toolchain_impl)
 _pip = repository_rule(_pip_impl)
+_opencl = repository_rule(_opencl_impl)
+_pocl = repository_rule(_pocl_impl)
 _files = repository_rule(_files_impl, attrs = {"files": attr.string_dict()})
 
 def npukit_repositories():
-    """Declares @toolchain, @pip and stand-ins for what Bazel would download."""
+    """Declares @toolchain, @pip, @opencl, @pocl and stand-ins for what Bazel would download."""
     _toolchain(name = "toolchain")
     _pip(name = "pip")
+    _opencl(name = "opencl")
+    _pocl(name = "pocl")
 
     # Bazel always registers its Java toolchains, whose BUILD files load these three.
     _files(name = "bazel_skylib", files = {

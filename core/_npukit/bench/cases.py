@@ -15,6 +15,7 @@ class Contender:
     name: str
     device: str
     build: Build
+    environment: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,20 @@ CASES = {
     "prefill": against_the_cpu(f"prefill, {PROMPT_TOKENS} tokens", 1.2, workloads.prefill),
     "decode": against_the_cpu(f"decode, a token after {PROMPT_TOKENS}", 1.2, workloads.decode, NEW_TOKENS),
     "add": against_the_cpu("add, 16 elements", 1 / 1.5, workloads.add, ADDITIONS),
+    "replay": Case(
+        f"replaying {workloads.SMALL_OPS} small ops",
+        3,
+        Contender("eager", "npu", partial(workloads.small_ops, replays=False)),
+        Contender("graph", "npu", partial(workloads.small_ops, replays=True)),
+        workloads.CHAINS,
+    ),
+    "sanitizer": Case(
+        "training under the race detector",
+        1 / 2,
+        Contender("plain", "npu", partial(workloads.train, dtype="float32")),
+        Contender("sanitizer", "npu", partial(workloads.train, dtype="float32"), {"NPUKIT_SANITIZER": "1"}),
+        component="amp",
+    ),
     "bfloat16": mixed_precision("training in bfloat16", 1.5, "bfloat16", cpu_flag="avx512_bf16"),
     "bfloat16-avx2": mixed_precision("training in bfloat16, AVX2", 1 / 1.3, "bfloat16", ONEDNN_MAX_CPU_ISA="AVX2"),
     "float16": mixed_precision("training in float16", 1 / 1.3, "float16"),

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 PROMPT_TOKENS, NEW_TOKENS, ADDITIONS = 256, 32, 100_000
+SMALL_OPS, CHAINS = 200, 200
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,25 @@ def add(device: str, _: str) -> Workload:
         return total
 
     return Workload(run)
+
+
+def small_ops(device: str, _: str, replays: bool) -> Workload:
+    import torch
+
+    x = torch.linspace(0, 1, 16).to(device)
+
+    def chain() -> Any:
+        y = x
+        for _step in range(SMALL_OPS // 4):
+            y = (y * x + x).tanh().neg()
+        return y
+
+    if not replays:
+        return Workload(lambda _: [chain() for _ in range(CHAINS)][-1])
+    npu = torch.get_device_module(device)
+    with npu.graph(graph := npu.NPUGraph()):
+        result = chain()
+    return Workload(lambda _: [graph.replay() or result for _ in range(CHAINS)][-1])
 
 
 def train(device: str, _: str, dtype: str) -> Workload:

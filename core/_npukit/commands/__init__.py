@@ -1,6 +1,8 @@
 """The subcommands. Each module's docstring is its help, `configure` adds its flags and `main` runs it."""
 
 import argparse
+import os
+from pathlib import Path
 
 from _npukit import runtime
 
@@ -13,6 +15,12 @@ def positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f'"{text}" is not a whole number above 0')
     return int(text)
+
+
+def check_writable(file: Path | None) -> None:
+    """Before the slow work whose results go there."""
+    if file and (file.is_dir() or not os.access(file.parent, os.W_OK)):
+        raise CommandError(f"Cannot write {file}.")
 
 
 def open_driver() -> int:

@@ -15,7 +15,7 @@ from typing import Any
 
 from _npukit import runtime
 from _npukit.bench.cases import CASES, Case
-from _npukit.commands import CommandError, positive, require_device
+from _npukit.commands import CommandError, check_writable, positive, require_device
 from _npukit.commands.demo import DEFAULT_MODEL
 
 SIDES = ("peer", "ours")
@@ -44,7 +44,7 @@ class Worker:
         self.process = stack.enter_context(
             subprocess.Popen(
                 [sys.executable, "-m", "_npukit.bench.worker", case, side, model],
-                env=environment | {"OMP_NUM_THREADS": threads, **CASES[case].environment},
+                env=environment | {"OMP_NUM_THREADS": threads, **CASES[case].environment, **contender.environment},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 text=True,
@@ -107,8 +107,7 @@ def duration(seconds: list[float]) -> str:
 def main(options: argparse.Namespace) -> None:
     if unknown := [case for case in options.cases if case not in CASES]:
         raise CommandError(f'There is no case "{unknown[0]}". Choose among {", ".join(CASES)}.')
-    if options.json and (options.json.is_dir() or not os.access(options.json.parent, os.W_OK)):
-        raise CommandError(f"Cannot write {options.json}.")
+    check_writable(options.json)
     require_device()
     obstacles = {case: reason for case in options.cases or CASES if (reason := obstacle(CASES[case]))}
     for case, reason in obstacles.items():
@@ -118,13 +117,13 @@ def main(options: argparse.Namespace) -> None:
     results = {case: measure(case, options) for case in options.cases or CASES if case not in obstacles}
     device, threads = runtime.describe_device(0)["name"], runtime.describe_driver()["threads"]
     print(f"\n{device}, {threads} threads, medians of {options.rounds} rounds\n")
-    print(f"{'case':<36}{'peer':<14}{'theirs':>10}{'ours':>10}{'speed-up':>10}  {'range':<12}goal")
+    print(f"{'case':<36}{'peer':<14}{'theirs':>10}{'ours':>10}{'speed-up':>10}  {'range':<15}goal")
     for case, result in results.items():
         spread = f"{min(result['speedups']):.2f}-{max(result['speedups']):.2f}"
         theirs, ours = map(duration, result["seconds"].values())
         print(
             f"{CASES[case].title:<36}{CASES[case].peer.name:<14}{theirs:>10}{ours:>10}"
-            f"{result['speedup']:>9.2f}x  {spread:<12}{result['goal']:.2f}x,",
+            f"{result['speedup']:>9.2f}x  {spread:<15}{result['goal']:.2f}x,",
             "met" if result["speedup"] >= result["goal"] else "MISSED",
         )
     if options.json:

@@ -13,11 +13,17 @@ FLAGS = {
     "--fallback": ("NPUKIT_FALLBACK", "warn|error|allow"),
     "--threads": ("NPUKIT_NUM_THREADS", "COUNT"),
 }
+SWITCHES = {
+    "--sanitizer": ("NPUKIT_SANITIZER", "raise on a race between streams"),
+    "--report": ("NPUKIT_REPORT", "end with the kernels by time, the fallbacks, the waits and the peak memory"),
+}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     for flag, (variable, value) in FLAGS.items():
         parser.add_argument(flag, dest=variable, metavar=value, help=f"sets {variable}")
+    for flag, (variable, effect) in SWITCHES.items():
+        parser.add_argument(flag, dest=variable, action="store_const", const="1", help=f"{effect} (sets {variable})")
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND...", help="such as: python train.py")
 
 
@@ -25,7 +31,7 @@ def main(options: argparse.Namespace) -> None:
     command = options.command[1:] if options.command[:1] == ["--"] else options.command
     if not command or not command[0]:
         raise CommandError("Name a command to run, such as: npukit run python train.py")
-    for variable, _ in FLAGS.values():
+    for variable, _ in (FLAGS | SWITCHES).values():
         if (value := getattr(options, variable)) is not None:
             os.environ[variable] = value
     os.environ["NPUKIT_DRIVER"] = os.environ.get("NPUKIT_DRIVER") or "host"

@@ -12,6 +12,7 @@ void Rethrow(const runtime::Error& error) {
     case runtime::Error::kValue: C10_THROW_ERROR(ValueError, error.what());
     case runtime::Error::kIndex: C10_THROW_ERROR(IndexError, error.what());
     case runtime::Error::kOutOfMemory: C10_THROW_ERROR(OutOfMemoryError, error.what());
+    case runtime::Error::kNotImplemented: C10_THROW_ERROR(NotImplementedError, error.what());
     default: C10_THROW_ERROR(Error, error.what());
   }
 }

@@ -5,22 +5,26 @@
 #include <cstring>
 
 #include "core/aten/device/bridge.h"
+#include "core/aten/device/graph.h"
 
 namespace npukit::aten {
 namespace {
 
 class Philox final : public c10::GeneratorImpl {
  public:
-  explicit Philox(c10::Device device) : GeneratorImpl(device, c10::DispatchKeySet(c10::DispatchKey::PrivateUse1)) {}
+  explicit Philox(c10::Device device, int64_t seed = c10::default_rng_seed_val) : GeneratorImpl(device, c10::DispatchKeySet(c10::DispatchKey::PrivateUse1)), state_{seed, 0} {}
 
-  void set_current_seed(uint64_t seed) override { state_ = {int64_t(seed), 0}; }
+  void set_current_seed(uint64_t seed) override { RefuseCapture(), state_ = {int64_t(seed), 0}; }
   uint64_t current_seed() const override { return state_.seed; }
   uint64_t get_offset() const override { return state_.offset; }
 
   void set_offset(uint64_t offset) override {
     TORCH_CHECK(offset % kOffsetsPerOp == 0, "offset must be a multiple of ", kOffsetsPerOp);
+    RefuseCapture();
     state_.offset = offset;
   }
+
+  PhiloxState Advance(int64_t offsets) { return {state_.seed, int64_t(std::exchange(state_.offset, uint64_t(state_.offset) + offsets))}; }
 
   uint64_t seed() override {
     set_current_seed(c10::detail::getNonDeterministicRandom(true));
@@ -45,13 +49,19 @@ class Philox final : public c10::GeneratorImpl {
   }
 
  private:
+  // A replay would not repeat the change, and so would draw other numbers than the program means.
+  void RefuseCapture() const {
+    if (!runtime::IsRunning() || device().index() >= runtime::DeviceCount()) return;
+    TORCH_CHECK(!Capture::Current(device().index()), "A generator's state cannot be set while a graph is being captured. Give checkpoint() preserve_rng_state=False, or move it out of the capture.");
+  }
+
   Philox* clone_impl() const override {
     auto* copy = new Philox(device());
     copy->state_ = state_;
     return copy;
   }
 
-  PhiloxState state_ = {c10::default_rng_seed_val, 0};
+  PhiloxState state_;
 };
 
 c10::DeviceIndex Resolve(c10::DeviceIndex device) {
@@ -65,7 +75,7 @@ std::vector<at::Generator>& DefaultGenerators() {
   static auto& generators = *[] {
     auto* all = new std::vector<at::Generator>;
     for (int i = 0; i < runtime::kMaxDevices; ++i)
-      all->emplace_back(at::make_generator<Philox>(c10::Device(kNpu, i))).seed();
+      all->emplace_back(at::make_generator<Philox>(c10::Device(kNpu, i), c10::detail::getNonDeterministicRandom(true)));
     return all;
   }();
   return generators;
@@ -86,14 +96,17 @@ void SeedAll(uint64_t seed) {
   }
 }
 
-PhiloxState Reserve(const std::optional<at::Generator>& given, c10::Device device) {
+PhiloxState Reserve(const std::optional<at::Generator>& given, c10::Device device, int64_t ops) {
   at::Generator generator = given && given->defined() ? *given : DefaultGenerator(device.index());
   TORCH_CHECK(generator.device().type() == kNpu, "Expected a 'npu' device type for generator but found '",
               generator.device().type(), "'");
+  if (Capture* capture = Capture::Current(device.index())) {
+    const PhiloxState first = capture->Draw(generator);
+    while (--ops > 0) capture->Draw(generator);
+    return first;
+  }
   std::lock_guard lock(generator.mutex());
-  const uint64_t offset = generator.get_offset();
-  generator.set_offset(offset + kOffsetsPerOp);
-  return {int64_t(generator.current_seed()), int64_t(offset)};
+  return generator.get<Philox>()->Advance(ops * kOffsetsPerOp);
 }
 
 }  // namespace npukit::aten

@@ -79,7 +79,7 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
   }
 
   bool queryStream(const c10::Stream& stream) const override {
-    return Translated([&] { return StreamOf(stream).Query(); });
+    return Translated([&] { return StreamOf(stream).Poll(); });
   }
 
   void synchronizeStream(const c10::Stream& stream) const override {
@@ -112,7 +112,7 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
   }
 
   bool queryEvent(void* event) const override {
-    return !event || Translated([&] { return EventOf(event).Query(); });
+    return !event || Translated([&] { return EventOf(event).Poll(); });
   }
 
   void synchronizeEvent(void* event) const override {
@@ -122,7 +122,7 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
   double elapsedTime(void* start, void* end, c10::DeviceIndex) const override {
     TORCH_CHECK_VALUE(start && end, "Both events must be recorded before calculating elapsed time.");
     TORCH_CHECK(queryEvent(start) && queryEvent(end), "Both events must be completed before calculating elapsed time.");
-    return Translated([&] { return EventOf(start).MillisecondsUntil(EventOf(end)); });
+    return Translated([&] { return (EventOf(end).Time() - EventOf(start).Time()) / 1e6; });
   }
 };
 

@@ -56,12 +56,17 @@ class Fallback {
 
   void Run(const std::string& reason) {
     FindDevice();
-    Count(reason);
-    stream().Synchronize();
+    runtime::Name& name = runtime::Intern(op_.schema().name());
+    if (stream().capture) stream().RefuseCapture(name.text + ", which runs on the CPU because " + reason + ",");
+    runtime::CountFallback(name, reason);
+    stream().Synchronize("a fallback");
     for (size_t i = 0; i < arguments().size(); ++i) MoveArgument(arguments()[i], stack_[first_ + i]);
-    for (Mirror& mirror : mirrors_) Download(mirror);
-    op_.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &stack_);
-    for (Mirror& mirror : mirrors_) Upload(mirror);
+    runtime::Observed({runtime::Work::kFallback, name, name, stream(), Buffers()}, [&] {
+      for (Mirror& mirror : mirrors_) Download(mirror);
+      op_.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &stack_);
+      for (Mirror& mirror : mirrors_) Upload(mirror);
+      return npukit_status{};
+    });
     for (const Twin& twin : twins_) AdoptView(twin);
     for (size_t i = first_; i < stack_.size(); ++i)
       MapTensors(stack_[i], [&](const Tensor& t) { return MoveResult(t); });
@@ -102,16 +107,14 @@ class Fallback {
     if (other) ThrowMixedDevices(device_, *other);
   }
 
-  void Count(const std::string& reason) const {
-    runtime::Name& name = runtime::Intern(op_.schema().name());
-    const runtime::FallbackPolicy policy = runtime::CurrentFallbackPolicy();
-    TORCH_CHECK_NOT_IMPLEMENTED(policy != runtime::FallbackPolicy::kError, name.text, " would run on the CPU, because ",
-                                reason, ". NPUKIT_FALLBACK=error forbids that: set it to warn or allow.");
-    ++name.fallbacks;
-    if (policy == runtime::FallbackPolicy::kWarn && !name.warned.exchange(true)) {
-      TORCH_WARN(name.text, " runs on the CPU, because ", reason,
-                 ". Set NPUKIT_FALLBACK to allow to silence this, or to error to forbid it.");
+  std::vector<npukit_buffer> Buffers() const {
+    std::vector<npukit_buffer> buffers;
+    for (const auto& [tensor, _, written] : twins_) {
+      if (tensor.numel() == 0) continue;
+      const runtime::Location start = LocationOf(tensor);
+      buffers.push_back({start.allocation, start.offset, ExtentOf(tensor), written ? NPUKIT_WRITE : NPUKIT_READ, 0});
     }
+    return buffers;
   }
 
   void MoveArgument(const c10::Argument& argument, c10::IValue& value) {

@@ -40,7 +40,7 @@ bool NamedKernel::TryLaunch(std::initializer_list<Shaped> outputs, std::initiali
                                              uint32_t(attributes_.size()), operands.data(), attributes_.data()});
   if (!plan) return false;
   if (plan->traits.nondeterministic) ReportNondeterministic();
-  device.launcher.Launch(device.current_stream(), OpScope::current(), *plan, buffers.data(), scalars);
+  device.launcher.Launch(device.current_stream(), OpScope::current(), plan, {buffers.data(), buffers.size()}, scalars);
   return true;
 }
 

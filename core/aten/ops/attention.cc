@@ -5,9 +5,10 @@
 #include <ATen/native/transformers/attention.h>
 #include <c10/core/GradMode.h>
 
-#include "core/aten/device/generator.h"
+#include "core/aten/device/graph.h"
 #include "core/aten/launch/named_kernel.h"
 #include "core/aten/ops/common.h"
+#include "core/runtime/splitter.h"
 
 namespace npukit::aten {
 namespace {
@@ -126,6 +127,7 @@ class Heads {
   const bool causal_;
   const vm::Scalar random_[2];
   const at::TensorOptions wide_;
+  const runtime::MustFinish must_finish_;
 };
 
 // With the heads where they lie in `like`, so that the usual transpose and reshape afterwards copy nothing.
@@ -186,7 +188,9 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> AttentionBackward(
   TORCH_CHECK(!wanted[3] || !mask.defined(), "Fused attention has no gradient for its mask");
   const Tensor grad_query = NewHeads(query, query.size(3)), grad_key = NewHeads(key, key.size(3));
   const Tensor grad_value = NewHeads(value, value.size(3));
-  const Heads heads(query, key, value, mask, dropout, causal, scale, {seed.item<int64_t>(), offset.item<int64_t>()});
+  // The forward may have been captured, and this not.
+  const auto read = [&](const Tensor& saved) { return Capture::Current(query.get_device()) ? saved.item<int64_t>() : runtime::Randomness::Resolve(saved.item<int64_t>()); };
+  const Heads heads(query, key, value, mask, dropout, causal, scale, {read(seed), read(offset)});
   heads.Backward(grad_query, grad_key, grad_value, grad, out, log_sum);
   return {grad_query, grad_key, grad_value, {}};
 }

@@ -10,6 +10,8 @@
 namespace npukit::aten {
 namespace {
 
+constexpr char kBlockingUpload[] = "a copy to the device without non_blocking";
+
 runtime::Stream& CurrentStream(const Tensor& tensor) { return DeviceOf(tensor.get_device()).current_stream(); }
 
 bool SameEncoding(const Tensor& a, const Tensor& b) {
@@ -81,15 +83,17 @@ Tensor Counterpart(const Tensor& like, c10::Device device) {
 // As on CUDA, the host's side of a transfer is converted and laid out by the host.
 void Upload(const Tensor& target, const Tensor& source, bool non_blocking) {
   if (!SameBytes(target, source)) {
+    if (!non_blocking) CurrentStream(target).AllowWait(kBlockingUpload);
     const Tensor staged = Counterpart(target, at::kCPU).copy_(source);
     if (target.is_non_overlapping_and_dense()) return Upload(target, staged, true);
     const Tensor dense = Counterpart(target, target.device());
     Upload(dense, staged, true);
     return Assign(target, dense);
   }
+  if (!non_blocking && !source.is_pinned()) CurrentStream(target).AllowWait(kBlockingUpload);
   CurrentStream(target).CopyToDevice(Writable(target), source.const_data_ptr(), target.nbytes());
   // A pageable source has been read by now, but the user may overwrite a pinned one.
-  if (!non_blocking && source.is_pinned()) CurrentStream(target).Synchronize();
+  if (!non_blocking && source.is_pinned()) CurrentStream(target).Synchronize(kBlockingUpload);
 }
 
 void Download(const Tensor& target, const Tensor& source, bool non_blocking) {

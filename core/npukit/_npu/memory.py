@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from _npukit import runtime
+from npukit._npu import history as _history
 from npukit._npu.devices import Device, index_of
 
 __all__ = [
@@ -18,12 +19,15 @@ __all__ = [
     "mem_get_info",
     "memory_allocated",
     "memory_reserved",
+    "memory_snapshot",
     "memory_stats",
     "memory_summary",
     "reset_accumulated_memory_stats",
     "reset_peak_memory_stats",
     "set_per_process_memory_fraction",
 ]
+
+_record_memory_history, _snapshot, _dump_snapshot = _history.record, _history.snapshot, _history.dump
 
 _SUMMARY_ROWS = {
     "allocated_bytes": "Allocated memory",
@@ -73,6 +77,11 @@ def get_per_process_memory_fraction(device: Device = None) -> float:
 def memory_stats(device: Device = None) -> OrderedDict[str, Any]:
     """With the keys of `torch.cuda.memory_stats`, such as `allocated_bytes.all.peak`."""
     return torch.accelerator.memory_stats(_started(device))
+
+
+def memory_snapshot() -> list[dict[str, Any]]:
+    """The segments of every device, with their blocks."""
+    return list(_snapshot()["segments"])
 
 
 def host_memory_stats() -> dict[str, int]:

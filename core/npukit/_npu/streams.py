@@ -8,7 +8,9 @@ from _npukit import runtime
 from npukit import _C
 from npukit._npu.devices import Device, current_device, index_of, set_device
 
-__all__ = ["Event", "Stream", "StreamContext", "current_stream", "default_stream", "set_stream", "stream"]
+__all__ = ["Event", "Stream", "StreamContext", "current_stream", "default_stream", "get_sync_debug_mode", "set_stream", "set_sync_debug_mode", "stream"]
+
+_SYNC_DEBUG_MODES = ("default", "warn", "error")
 
 
 class Stream(torch.Stream):
@@ -29,7 +31,7 @@ class Stream(torch.Stream):
         return runtime.stream_priority(self.device_index, self.stream_id)
 
     def synchronize(self) -> None:
-        runtime.synchronize_stream(self.device_index, self.stream_id)  # This lets other Python threads run.
+        _C.synchronize_stream(self.device_index, self.stream_id)  # This lets other Python threads run.
 
     def record_event(self, event: torch.Event | None = None) -> torch.Event:
         event = event or Event()
@@ -101,6 +103,17 @@ class StreamContext:
 
 def stream(stream: torch.Stream | None) -> StreamContext:
     return StreamContext(stream)
+
+
+def set_sync_debug_mode(debug_mode: int | str) -> None:
+    """What a hidden wait for a stream does: "default" or 0 nothing, "warn" or 1 warns, and "error" or 2 raises."""
+    if debug_mode not in (*_SYNC_DEBUG_MODES, 0, 1, 2):
+        raise RuntimeError(f"invalid value of debug_mode, expected one of {_SYNC_DEBUG_MODES} or 0, 1, 2")
+    runtime.set_sync_debug_mode(_SYNC_DEBUG_MODES.index(debug_mode) if isinstance(debug_mode, str) else int(debug_mode))
+
+
+def get_sync_debug_mode() -> int:
+    return runtime.sync_debug_mode()
 
 
 def _sleep(cycles: int) -> None:

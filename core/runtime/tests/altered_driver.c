@@ -14,15 +14,27 @@ static npukit_status decline_copy(npukit_stream* stream, npukit_allocation* targ
 
 static const npukit_driver* host;
 
-/* Takes what an eager op needs, and declines what a compiler fuses. */
-static npukit_status load_eager_programs(uint32_t device, const npukit_program* program, npukit_executable** out,
-                                         npukit_traits* traits) {
-  int costly = 0;
+static npukit_status load_single_instructions(uint32_t device, const npukit_program* program, npukit_executable** out, npukit_traits* traits) {
+  int work = 0;
+  for (uint32_t i = 0; i < program->instruction_count; ++i) work += program->instructions[i].opcode >= NPUKIT_OP_CHECK_INDEX;
+  return work > 1 ? (npukit_status){NPUKIT_DECLINED, "it is too long"} : host->load_program(device, program, out, traits);
+}
+
+static npukit_status load_without_exp(uint32_t device, const npukit_program* program, npukit_executable** out, npukit_traits* traits) {
   for (uint32_t i = 0; i < program->instruction_count; ++i) {
-    costly += program->instructions[i].opcode == NPUKIT_OP_EXP || program->instructions[i].opcode == NPUKIT_OP_PHILOX;
+    if (program->instructions[i].opcode == NPUKIT_OP_EXP) return (npukit_status){NPUKIT_DECLINED, "it has no exp"};
   }
-  if (costly > 1 && program->scalar_count == 0) return (npukit_status){NPUKIT_DECLINED, "it is too long"};
   return host->load_program(device, program, out, traits);
+}
+
+static npukit_status load_adding_for_subtracting(uint32_t device, const npukit_program* program, npukit_executable** out, npukit_traits* traits) {
+  npukit_instruction code[NPUKIT_MAX_INSTRUCTIONS];
+  npukit_program wrong = *program;
+  for (uint32_t i = 0; i < program->instruction_count; ++i) {
+    if ((code[i] = program->instructions[i]).opcode == NPUKIT_OP_SUB) code[i].opcode = NPUKIT_OP_ADD;
+  }
+  wrong.instructions = code;
+  return host->load_program(device, &wrong, out, traits);
 }
 
 const npukit_driver* npukit_get_driver(void) {
@@ -35,6 +47,8 @@ const npukit_driver* npukit_get_driver(void) {
   if (!strcmp(alteration, "short")) table.struct_size = offsetof(npukit_driver, get_extension);
   if (!strcmp(alteration, "incomplete")) table.allocate = NULL, table.launch_program = NULL;
   if (!strcmp(alteration, "no-peers")) table.copy_on_device = decline_copy;
-  if (!strcmp(alteration, "no-fusion")) table.load_program = load_eager_programs;
+  if (!strcmp(alteration, "no-fusion")) table.load_program = load_single_instructions;
+  if (!strcmp(alteration, "no-exp")) table.load_program = load_without_exp;
+  if (!strcmp(alteration, "wrong-sub")) table.load_program = load_adding_for_subtracting;
   return &table;
 }

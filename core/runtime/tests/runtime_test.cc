@@ -21,7 +21,7 @@ Device& Npu(int index = 0) {
   static const bool started = [] {
     SetSettingsSource([] {
       return Settings{
-          std::getenv("HOST_DRIVER"), 2, 2, {}, false, {"test", 64 * kMiB, vm::Bit(NPUKIT_FLOAT64), {}, false, 1e-4}};
+          std::getenv("HOST_DRIVER"), 2, 2, {}, false, false, false, false, {"test", 64 * kMiB, vm::Bit(NPUKIT_FLOAT64), {}, false, 1e-4}};
     });
     Start();
     return std::atexit(Shutdown) == 0;

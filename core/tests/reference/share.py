@@ -8,6 +8,7 @@ import pytest
 from core.tests.reference.known_failures import KNOWN_FAILURES
 
 EVERYTHING = os.environ.get("TEST_EVERYTHING") == "1"
+ON_THE_HOST_DRIVER = not os.environ.get("NPUKIT_DRIVER")  # Another may not have its known failures.
 MOST_SAMPLES = 10**6 if EVERYTHING else 4
 
 
@@ -19,7 +20,7 @@ def cases(database, entries, variants_of, *always):
         chosen = variants if EVERYTHING else {*always, *random.Random(name).sample(others, min(len(others), 1))}
         for variant in (variant for variant in variants if variant in chosen):
             marks = [
-                pytest.mark.xfail(reason=failure.reason, strict=True, raises=AssertionError)
+                pytest.mark.xfail(reason=failure.reason, strict=ON_THE_HOST_DRIVER, raises=AssertionError)
                 for failure in KNOWN_FAILURES[database]
                 if failure.covers(name, variant, EVERYTHING)
             ]

@@ -7,7 +7,7 @@
 #include "core/vm/arithmetic.h"
 #include "core/vm/lowering.h"
 #include "core/vm/parser.h"
-#include "core/vm/tests/test_launch.h"
+#include "core/vm/trial.h"
 
 namespace npukit::vm {
 namespace {
@@ -15,21 +15,21 @@ namespace {
 using Values = std::vector<double>;
 using doctest::Contains;
 
-void BuildSoftmax(TestLaunch& t) {
+void BuildSoftmax(Trial& t) {
   const Value x = t.code.Load(t.AddInput(NPUKIT_BFLOAT16, {1, 1, 1, 1, 0, -INFINITY, 0, -INFINITY}, {4, 1}));
   const Value e = exp(x - t.code.Reduce(NPUKIT_GREATEST, x));
   t.code.Store(t.AddBuffer(NPUKIT_FLOAT32, 8, {4, 1}), e / t.code.Reduce(NPUKIT_SUM, e));
 }
 
 TEST_CASE("a reduced value is used again on its row") {
-  TestLaunch t({2}, {4});
+  Trial t({2}, {4});
   BuildSoftmax(t);
   CHECK(t.Values(t.Reference().first, 1) == Values{0.25, 0.25, 0.25, 0.25, 0.5, 0, 0.5, 0});
   CHECK(t.code[5].phase == 2);
 }
 
 TEST_CASE("the printer shows scopes, types and operands") {
-  TestLaunch t({2}, {4});
+  Trial t({2}, {4});
   BuildSoftmax(t);
   const Value index = t.code.Index(0, NPUKIT_ELEMENT),
               valid = t.code.CheckIndex(index, t.code.Argument(0, NPUKIT_INT64), true);
@@ -70,7 +70,7 @@ TEST_CASE("the parser names what it cannot read") {
 }
 
 TEST_CASE("the verifier names what is wrong with a program") {
-  TestLaunch t({2}, {4});
+  Trial t({2}, {4});
   BuildSoftmax(t);
   REQUIRE(Verify(t.code.program()) == "");
   const std::pair<const char*, std::function<void(Instruction*)>> faults[] = {
@@ -102,17 +102,17 @@ TEST_CASE("the verifier names what is wrong with a program") {
 }
 
 TEST_CASE("the verifier names what is wrong with a launch") {
-  const std::pair<const char*, std::function<void(TestLaunch&)>> faults[] = {
-      {"map 0 reaches elements 0 to 8 of buffer 0, which has 8", [](TestLaunch& t) { t.maps[1] = 5; }},
-      {"reaches elements -3 to 4", [](TestLaunch& t) { t.maps[2] = -1; }},
-      {"buffer 1 is not writable", [](TestLaunch& t) { t.buffers[1].access = NPUKIT_READ; }},
-      {"buffer 1 is not aligned", [](TestLaunch& t) { t.buffers[1].offset = 2; }},
-      {"dimension 0 cannot have the size 0", [](TestLaunch& t) { t.sizes[0] = 0; }},
-      {"dimension 1 cannot have the size", [](TestLaunch& t) { t.sizes[1] = INT64_MAX; }},
-      {"has row scope, but a stride", [](TestLaunch& t) { t.code.Index(0, NPUKIT_ROW); }},
+  const std::pair<const char*, std::function<void(Trial&)>> faults[] = {
+      {"map 0 reaches elements 0 to 8 of buffer 0, which has 8", [](Trial& t) { t.maps[1] = 5; }},
+      {"reaches elements -3 to 4", [](Trial& t) { t.maps[2] = -1; }},
+      {"buffer 1 is not writable", [](Trial& t) { t.buffers[1].access = NPUKIT_READ; }},
+      {"buffer 1 is not aligned", [](Trial& t) { t.buffers[1].offset = 2; }},
+      {"dimension 0 cannot have the size 0", [](Trial& t) { t.sizes[0] = 0; }},
+      {"dimension 1 cannot have the size", [](Trial& t) { t.sizes[1] = INT64_MAX; }},
+      {"has row scope, but a stride", [](Trial& t) { t.code.Index(0, NPUKIT_ROW); }},
   };
   for (const auto& [message, damage] : faults) {
-    TestLaunch t({2}, {4});
+    Trial t({2}, {4});
     BuildSoftmax(t);
     damage(t);
     CHECK(Verify(t.code.program(), t.launch()).c_str() == Contains(message));
@@ -123,7 +123,7 @@ TEST_CASE("a damaged program is rejected, or else it is safe to print and run") 
   std::mt19937 random(1);
   int accepted = 0;
   for (int round = 0; round < 20000; ++round) {
-    TestLaunch t({2}, {4});
+    Trial t({2}, {4});
     BuildSoftmax(t);
     npukit_program program = t.code.program();
     std::vector code(program.instructions, program.instructions + program.instruction_count);
@@ -169,7 +169,7 @@ TEST_CASE("Philox gives the known answers of Philox4x32-10") {
 }
 
 TEST_CASE("a bad index raises a fault, and touches nothing") {
-  TestLaunch t({3});
+  Trial t({3});
   const Value index = t.code.Load(t.AddInput(NPUKIT_INT64, {1, 5, 0}, {1}));
   Access target = t.AddBuffer(NPUKIT_INT32, 2, {0});
   target.offset = index;
@@ -186,7 +186,7 @@ TEST_CASE("a bad index raises a fault, and touches nothing") {
 }
 
 TEST_CASE("compound reductions and scans, as they are and expanded") {
-  TestLaunch t({2}, {4});
+  Trial t({2}, {4});
   const Access input = t.AddInput(NPUKIT_FLOAT32, {2, 8, 8, 2, 1, NAN, 9, NAN}, {4, 1});
   const Value x = t.code.Load(input), index = t.code.Index(t.AddMap({0, 1}), NPUKIT_ELEMENT);
   t.code.Store(t.AddBuffer(NPUKIT_INT64, 2, {1, 0}), t.code.ArgReduce(NPUKIT_GREATEST, x, index));
@@ -204,7 +204,7 @@ TEST_CASE("compound reductions and scans, as they are and expanded") {
 }
 
 TEST_CASE("a row with no element gives the identity") {
-  TestLaunch t({1}, {0});
+  Trial t({1}, {0});
   const Value x = t.code.Load(t.AddBuffer(NPUKIT_FLOAT32, 0, {0, 1}));
   t.code.Store(t.AddBuffer(NPUKIT_FLOAT32, 1, {1, 0}), t.code.Reduce(NPUKIT_PRODUCT, x));
   CHECK(t.Values(t.Reference().first, 1) == Values{1});

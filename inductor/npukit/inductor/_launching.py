@@ -8,9 +8,10 @@ import torch
 
 from npukit import _C
 from npukit._C import allocate
+from npukit.inductor._replaying import Replaying
 from npukit.inductor._unfused import Unfused
 
-__all__ = ["allocate", "program", "restrided", "unfused"]
+__all__ = ["Replaying", "allocate", "program", "restrided", "unfused"]
 
 log = logging.getLogger("npukit.inductor")
 

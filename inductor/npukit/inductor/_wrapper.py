@@ -1,9 +1,10 @@
 """The Python that a compiled graph is: definitions of programs, and then allocations and calls."""
 
+import operator
 from typing import Any
 
 import torch
-from torch._inductor import ir
+from torch._inductor import config, ir
 from torch._inductor.codegen.wrapper import ExternKernelAllocLine, PythonWrapperCodegen, SubgraphPythonWrapperCodegen
 from torch._inductor.stream_utils import get_stream_name
 from torch._inductor.virtualized import V
@@ -24,6 +25,16 @@ def define(stem: str, definition: str) -> str:
     return str(root.src_to_kernel[definition])
 
 
+def _replayable_device() -> int | None:
+    """A replay repeats the work of one device, and none of the host's, which may only pass scalars through."""
+    devices = set()
+    for node in V.graph.module.graph.nodes:
+        if isinstance(value := node.meta.get("val"), torch.Tensor):
+            is_passed = node.op == "placeholder" or node.target is operator.getitem
+            devices |= set() if value.device.type == "cpu" and value.dim() == 0 and is_passed else {value.device}
+    return device.index if len(devices) == 1 and (device := devices.pop()).type == "npu" else None
+
+
 class Wrapper(PythonWrapperCodegen):
     @staticmethod
     def create(is_subgraph: bool, subgraph_name: Any, parent_wrapper: Any, partition_signatures: Any = None) -> Any:
@@ -31,7 +42,12 @@ class Wrapper(PythonWrapperCodegen):
 
     def write_header(self) -> None:
         super().write_header()
-        self.imports.writeline("from npukit.inductor._launching import allocate, program, restrided, unfused")
+        self.imports.writeline("from npukit.inductor._launching import Replaying, allocate, program, restrided, unfused")
+
+    def generate_after_suffix(self, result: Any) -> None:
+        super().generate_after_suffix(result)
+        if config.triton.cudagraphs and (device := _replayable_device()) is not None:
+            result.writeline(f"call = Replaying(call, {device})")
 
     def make_allocation(
         self,

@@ -8,6 +8,7 @@
 #include "core/runtime/device.h"
 #include "core/runtime/driver_library.h"
 #include "core/runtime/pinned_allocator.h"
+#include "core/runtime/python/tools.h"
 #include "core/vm/dtype.h"
 
 namespace nb = nanobind;
@@ -35,6 +36,9 @@ Settings ReadSettings() {
     ReadField(source, "threads", settings.threads);
     ReadField(source, "visible_devices", settings.visible_devices);
     ReadField(source, "launch_blocking", settings.launch_blocking);
+    ReadField(source, "sanitizer", settings.sanitizer);
+    ReadField(source, "report", settings.report);
+    ReadField(source, "injects_faults", settings.injects_faults);
     const nb::object profile = source.attr("profile");
     if (profile.is_none()) return settings;
     ReadField(profile, "name", settings.profile.name);
@@ -118,6 +122,7 @@ NB_MODULE(runtime, m) {
   SetSettingsSource(ReadSettings);
   // After every Python exit handler, which may still use the device, and before the libraries' own.
   Py_AtExit(Shutdown);
+  BindTools(m);
 
   m.def("device_count", DeviceCount);
   m.def("describe_driver", DescribeDriver);
@@ -127,8 +132,8 @@ NB_MODULE(runtime, m) {
   m.def("is_forked_child", IsForkedChild);
 
   m.def("synchronize", [](int device) { GetDevice(device).Synchronize(); }, Unlocked());
-  m.def("synchronize_stream", [](int device, int id) { GetDevice(device).stream(id).Synchronize(); }, Unlocked());
   m.def("stream_priority", [](int device, int id) { return GetDevice(device).stream(id).priority; });
+  m.def("is_capturing", [] { return IsRunning() && GetDevice(CurrentDeviceIndex()).current_stream().capture; });
   m.def("sleep", [](int64_t nanoseconds) {
     GetDevice(CurrentDeviceIndex()).current_stream().Sleep(std::chrono::nanoseconds(nanoseconds));
   });

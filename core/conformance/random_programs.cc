@@ -2,9 +2,10 @@
 // results are exact, so every bit has to agree.
 #include <numeric>
 
-#include "core/drivers/host/tests/harness.h"
+#include "core/conformance/checks.h"
+#include "core/conformance/trials.h"
 
-namespace npukit::host {
+namespace npukit::conformance {
 namespace {
 
 Numbers RandomSizes(Random& random, int rank, int64_t& room) {
@@ -20,8 +21,8 @@ Numbers RandomSizes(Random& random, int rank, int64_t& room) {
 
 class Generator {
  public:
-  Generator(Random& random, TestLaunch& t)
-      : random_(random), t_(t), code_(t.code), reduces_(t.sizes.size() > t.parallel_rank || Chance(8)) {}
+  Generator(Random& random, Trial& t, uint32_t dtypes)
+      : random_(random), t_(t), dtypes_(dtypes), code_(t.code), reduces_(t.sizes.size() > t.parallel_rank || Chance(8)) {}
 
   void Build() {
     for (int i = Pick(random_, 1, 3); i > 0; --i) values_.push_back(Load());
@@ -32,7 +33,8 @@ class Generator {
 
  private:
   bool Chance(int one_in) { return random_() % one_in == 0; }
-  DType AnyDType() { return Chance(2) ? NPUKIT_FLOAT32 : DType(random_() % NPUKIT_DTYPE_COUNT); }
+  DType IfOnDevice(DType dtype) const { return dtypes_ & vm::Bit(dtype) ? dtype : NPUKIT_FLOAT32; }
+  DType AnyDType() { return IfOnDevice(Chance(2) ? NPUKIT_FLOAT32 : DType(random_() % NPUKIT_DTYPE_COUNT)); }
   Value Any() { return PickFrom(random_, values_); }
   // Small enough that a sum is exact in any order.
   Value Small(DType type) { return cast((cast(Any(), NPUKIT_INT32) & 3) - 1, type); }
@@ -112,8 +114,8 @@ class Generator {
         access.predicate = cast(condition, NPUKIT_BOOL);
       return code_.Store(access, value);
     }
-    const auto dtype = PickFrom<DType>(
-        random_, {NPUKIT_BOOL, NPUKIT_INT8, NPUKIT_INT32, NPUKIT_INT64, NPUKIT_FLOAT32, NPUKIT_FLOAT64});
+    const auto dtype = IfOnDevice(PickFrom<DType>(
+        random_, {NPUKIT_BOOL, NPUKIT_INT8, NPUKIT_INT32, NPUKIT_INT64, NPUKIT_FLOAT32, NPUKIT_FLOAT64}));
     const auto combine = npukit_combine(random_() % (vm::IsFloat(dtype) ? 1 : 5));
     vm::Access access = Buffer(dtype, scope, true, 7);
     if (vm::IsFloat(dtype)) std::ranges::fill(t_.memory[access.buffer], std::byte{0});
@@ -122,16 +124,17 @@ class Generator {
   }
 
   Random& random_;
-  TestLaunch& t_;
+  Trial& t_;
+  const uint32_t dtypes_;
   vm::Builder& code_;
   const bool reduces_;
   std::vector<Value> values_;
 };
 
-TEST_CASE("random programs") {
-  const char* given = std::getenv("TEST_PROGRAMS");
-  for (int seed = 0; seed < (given ? std::atoi(given) : 600); ++seed) {
-    CAPTURE(seed);
+constexpr int kParts = 6;
+
+void CheckPart(Session& session, int part) {
+  for (int seed = part; seed < session.options.random_programs; seed += kParts) {
     Random random(seed);
     int64_t room = seed % 20 == 0 ? 150000 : 6000;
     Numbers parallel, reduced;
@@ -139,11 +142,17 @@ TEST_CASE("random programs") {
     for (const bool rows : {seed % 2 == 0, seed % 2 != 0})
       (rows ? parallel : reduced) = RandomSizes(random, rows ? parallel_rank : reduced_rank, room);
     if (reduced_rank > 0 && seed % 50 == 1) reduced[0] = 0;
-    TestLaunch t(parallel, reduced);
-    Generator(random, t).Build();
-    CheckAgainstReference(t);
+    Trial t(parallel, reduced);
+    Generator(random, t, session.info.dtypes).Build();
+    CheckTrial(session, t);
   }
 }
 
 }  // namespace
-}  // namespace npukit::host
+
+void AddRandomPrograms(Checks& checks) {
+  for (int part = 0; part < kParts; ++part)
+    checks.push_back({"random." + std::to_string(part), 1, [=](Session& session) { CheckPart(session, part); }});
+}
+
+}  // namespace npukit::conformance

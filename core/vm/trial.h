@@ -1,4 +1,4 @@
-// A program together with its launch and its memory, for tests.
+// A program together with its launch and its memory, for tests and the conformance suite.
 #pragma once
 
 #include <cstring>
@@ -11,11 +11,11 @@ namespace npukit::vm {
 
 using Numbers = std::vector<int64_t>;
 
-struct TestLaunch {
+struct Trial {
   // Each buffer is a heap block of its exact size, so that ASan sees any access past it.
   using Memory = std::vector<std::vector<std::byte>>;
 
-  TestLaunch(Numbers parallel, const Numbers& reduced = {}) : sizes(std::move(parallel)), parallel_rank(sizes.size()) {
+  Trial(Numbers parallel, const Numbers& reduced = {}) : sizes(std::move(parallel)), parallel_rank(sizes.size()) {
     sizes.insert(sizes.end(), reduced.begin(), reduced.end());
   }
 

@@ -1,0 +1,1 @@
+"""Runs the conformance suite, whose checks are C++, in processes that a driver may crash."""

@@ -1,0 +1,25 @@
+#include "core/conformance/checks.h"
+
+namespace npukit::conformance {
+
+const Checks& AllChecks() {
+  static const Checks all = [] {
+    Checks checks;
+    for (const auto add : {AddMemoryChecks, AddStreamChecks, AddInstructionChecks, AddRandomPrograms, AddKernelChecks, AddClosingCheck})
+      add(checks);
+    return checks;
+  }();
+  return all;
+}
+
+Verdict Run(const Check& check, const npukit_driver& driver, const Options& options) try {
+  if (check.tier == 1 && !driver.load_program) return {"declined", "the driver has no load_program"};
+  if (check.tier == 2 && !driver.prepare_kernel) return {"declined", "the driver has no prepare_kernel"};
+  Session session(driver, options);
+  check.run(session);
+  return {session.declined && !session.passed ? "declined" : "passed", session.refusal};
+} catch (const Failure& failure) {
+  return {"failed", failure.what()};
+}
+
+}  // namespace npukit::conformance

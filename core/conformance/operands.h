@@ -1,0 +1,54 @@
+// Seeded operands for a named kernel, and the judging of its results.
+#pragma once
+
+#include "core/conformance/samples.h"
+#include "core/conformance/session.h"
+
+namespace npukit::conformance {
+
+struct Array {
+  int64_t Offset(const Numbers& indices) const;
+  double At(const Numbers& indices) const;
+  template <class... Indices>
+  double operator()(Indices... indices) const {
+    return At({int64_t(indices)...});
+  }
+
+  DType dtype;
+  Numbers sizes, strides;
+  Bytes bytes;
+};
+
+// Calls `visit` with each list of indices below the sizes.
+void ForEachIndex(const Numbers& sizes, const std::function<void(const Numbers&)>& visit);
+
+using Attributes = std::vector<std::pair<const char*, std::vector<vm::Scalar>>>;
+
+// One case of a kernel. The early ones are small, so that the first to fail is. Every third is plain: dense float32 in
+// row-major order, with its attributes at their defaults.
+class Case {
+ public:
+  Case(Session& session, int number) : session(session), random(number), plain(number % 3 == 0), number_(number) {}
+
+  int64_t Size(const Numbers& rising);
+  // Whether to depart from the default.
+  bool Varies(int one_in = 2) { return !plain && random() % one_in == 0; }
+  DType Float();
+  Array New(DType dtype, const Numbers& sizes, bool gaps = true);
+
+  // False if it was declined. A null operand is absent.
+  bool Run(const char* name, const std::vector<Array*>& outputs, const std::vector<Array*>& inputs, const Attributes& attributes,
+           const std::vector<vm::Scalar>& scalars = {});
+  // Within the dtype's precision, relative to the result or to `scale`, the size of a typical one.
+  void Compare(const char* name, const Array& array, const Numbers& indices, double expected, double scale) const;
+
+  Session& session;
+  Random random;
+  const bool plain;
+
+ private:
+  const int number_;
+  std::string request_;
+};
+
+}  // namespace npukit::conformance

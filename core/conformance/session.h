@@ -1,0 +1,82 @@
+// What a check has to work with: a driver that is open, and a stream of its first device.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "core/abi/driver.h"
+
+namespace npukit::conformance {
+
+using Bytes = std::vector<std::byte>;
+
+// Ends a check.
+struct Failure : std::runtime_error {
+  using runtime_error::runtime_error;
+};
+
+inline void Expect(bool condition, const std::string& otherwise) {
+  if (!condition) throw Failure(otherwise);
+}
+
+std::string Describe(npukit_status status);
+void ExpectCode(npukit_code code, npukit_status status, const std::string& call);
+
+// Calls an entry of `session`'s driver, which must succeed.
+#define CALL(entry, ...) ExpectCode(NPUKIT_OK, session.driver.entry(__VA_ARGS__), #entry)
+
+struct Options {
+  uint32_t devices = 1;
+  uint64_t guard = 256;  // Bytes on each side of a buffer.
+  double ulps = 16;      // For elementary functions.
+  int random_programs = 60;
+  // Told what is about to run, for the report of a crash or a hang.
+  std::function<void(const std::string&)> announce = [](const std::string&) {};
+};
+
+class Session {
+ public:
+  Session(const npukit_driver& driver, Options options);
+
+  // A stream is waited for before it goes, so declare it after what its work uses.
+  std::shared_ptr<npukit_stream> NewStream(uint32_t device = 0) const;
+  std::shared_ptr<npukit_event> NewEvent(uint32_t device = 0) const;
+  std::shared_ptr<npukit_allocation> Allocate(uint64_t size, void** address = nullptr, uint32_t device = 0) const;
+  std::shared_ptr<npukit_allocation> Upload(const Bytes& bytes, uint32_t device = 0) const;
+  Bytes Download(npukit_allocation* allocation, uint64_t size, uint32_t device = 0) const;
+
+  // False if the driver declined, which is noted. Any other failure ends the check.
+  bool Accepted(npukit_status status, const char* call);
+
+  const npukit_driver& driver;
+  const Options options;
+  const npukit_device_info info;
+  const std::shared_ptr<npukit_stream> stream = NewStream();
+  int passed = 0, declined = 0;  // Launches.
+  std::string refusal;           // The first.
+};
+
+// A buffer on the device, between bytes that nothing may write to.
+class Guarded {
+ public:
+  // It starts at a multiple of `alignment`, and of nothing greater.
+  Guarded(const Session& session, const Bytes& contents, uint64_t alignment, uint32_t access);
+
+  // The contents, once the stream is done. Fails if a guard has changed, or a buffer that is only for reading.
+  Bytes Read(const std::string& name) const;
+
+  npukit_buffer buffer;
+
+ private:
+  const Session& session_;
+  Bytes image_;
+  std::shared_ptr<npukit_allocation> allocation_;
+};
+
+// No two stretches of it are alike.
+Bytes Pattern(size_t size, unsigned seed);
+
+}  // namespace npukit::conformance

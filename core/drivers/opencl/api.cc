@@ -1,0 +1,35 @@
+#include "core/drivers/opencl/api.h"
+
+#include <dlfcn.h>
+
+namespace npukit::opencl {
+
+Api cl;
+
+void LoadApi() {
+  void* loader = dlopen("libOpenCL.so.1", RTLD_NOW | RTLD_LOCAL);
+  if (!loader) {
+    throw Failure(NPUKIT_DEVICE_LOST,
+                  "there is no OpenCL loader, libOpenCL.so.1. Install one, and your GPU's OpenCL driver or else PoCL. "
+                  "On Debian and Ubuntu: apt install ocl-icd-libopencl1 pocl-opencl-icd");
+  }
+#define NPUKIT_LOAD(name)                                                            \
+  if (!(cl.name = reinterpret_cast<decltype(cl.name)>(dlsym(loader, "cl" #name)))) { \
+    throw Failure(NPUKIT_DEVICE_LOST, "the OpenCL loader is older than 1.2: it lacks cl" #name); \
+  }
+  NPUKIT_OPENCL_FUNCTIONS(NPUKIT_LOAD)
+#undef NPUKIT_LOAD
+}
+
+void Check(cl_int code, const char* action) {
+  if (code == CL_SUCCESS) return;
+  const bool lacks_memory =
+      code == CL_MEM_OBJECT_ALLOCATION_FAILURE || code == CL_OUT_OF_HOST_MEMORY || code == CL_INVALID_BUFFER_SIZE;
+  // The codes from CL_INVALID_VALUE down blame the arguments.
+  throw Failure(lacks_memory               ? NPUKIT_OUT_OF_MEMORY
+                : code <= CL_INVALID_VALUE ? NPUKIT_INVALID
+                                           : NPUKIT_DEVICE_LOST,
+                "OpenCL gave error " + std::to_string(code) + " on a " + action);
+}
+
+}  // namespace npukit::opencl

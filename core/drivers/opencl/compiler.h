@@ -1,0 +1,11 @@
+#pragma once
+
+#include "core/drivers/opencl/device.h"
+
+namespace npukit::opencl {
+
+// The kernel "run" of this source. Binaries are kept in $NPUKIT_CACHE/opencl, if that can be written. Source that the
+// device's compiler refuses is declined.
+Owned<cl_kernel> Compile(const Device& device, const std::string& source);
+
+}  // namespace npukit::opencl

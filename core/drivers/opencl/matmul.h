@@ -1,0 +1,44 @@
+#pragma once
+
+#include <array>
+
+#include "core/drivers/opencl/executable.h"
+
+namespace npukit::opencl {
+
+// The named kernel "matmul", by CLBlast. Programs bring it the dtypes and layouts that it lacks, through the workspace.
+class Matmul {
+ public:
+  Matmul(const Device& device, const npukit_kernel& kernel);
+
+  void Launch(Stream& stream, const npukit_kernel_launch& launch) const;
+
+  uint64_t workspace_size = 0;
+
+ private:
+  using Triple = std::array<int64_t, 3>;
+
+  struct Matrices {
+    vm::DType dtype;
+    Triple sizes, strides;
+  };
+
+  // What CLBlast reads or writes for an operand.
+  struct Side {
+    Matrices given, used;
+    bool transposed = false;
+    std::shared_ptr<Executable> program;  // If it is set, `used` lies in the workspace, and this converts.
+    uint64_t offset = 0, extent = 0;
+  };
+
+  Side Arrange(const Matrices& given, bool must_convert);
+  template <class Real>
+  void Multiply(Stream& stream, const std::array<npukit_buffer, 3>& buffers) const;
+
+  vm::DType type_;
+  double alpha_ = 1, beta_ = 1;
+  Matrices bias_{};
+  std::array<Side, 3> sides_;  // The result, a and b.
+};
+
+}  // namespace npukit::opencl

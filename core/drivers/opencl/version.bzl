@@ -1,0 +1,3 @@
+"""The version of npukit-opencl."""
+
+VERSION = "0.1.0"

@@ -1,0 +1,49 @@
+"""The allocator's history, in the format that `torch.cuda._memory_viz` draws."""
+
+import os
+import pickle
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from _npukit import runtime
+from npukit._npu.devices import Device
+
+ACTIONS = ("alloc", "free_requested", "free_completed", "segment_alloc", "segment_free", "oom", "snapshot")
+
+
+def _check(name: str, value: object, *choices: object) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} is {value!r}. Choose {', '.join(map(repr, choices))}.")
+
+
+def record(
+    enabled: str | bool | None = "all",
+    context: str | None = "all",
+    stacks: str = "all",
+    max_entries: int = sys.maxsize,
+    device: Device = None,
+    clear_history: bool = False,
+    skip_actions: Iterable[str] | None = None,
+) -> None:
+    """As `torch.cuda.memory._record_memory_history`, for every device. Stacks have only their Python frames."""
+    _check("enabled", enabled, "all", "state", None, True, False)
+    _check("context", context, "all", "alloc", "state", None)
+    _check("stacks", stacks, "all", "python")
+    for action in (skipped := set(skip_actions or ())):
+        _check("An action to skip", action, *ACTIONS)
+    if max_entries < 1:
+        raise ValueError(f"max_entries is {max_entries}. Choose at least 1.")
+    traces = enabled in ("all", True)
+    runtime.record_memory_history(bool(enabled), traces, bool(context), context == "all", max_entries, skipped, clear_history)
+
+
+def snapshot(device: Device = None) -> dict[str, Any]:
+    """The segments and the traces of every device."""
+    return runtime.memory_snapshot()
+
+
+def dump(filename: str | os.PathLike[str] = "dump_snapshot.pickle") -> None:
+    taken = snapshot()
+    with open(filename, "wb") as file:
+        pickle.dump(taken, file)

@@ -1,0 +1,45 @@
+"""A vendor's own Bazel workspace gets the tests of its driver from this repository."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from core.tests.support import run_python
+
+CHECKOUT = Path(__file__).resolve().parents[1]
+WORKSPACE = """
+local_repository(name = "npukit", path = {path!r})
+
+load("@npukit//tools/toolchain:repositories.bzl", "npukit_repositories")
+
+npukit_repositories()
+
+register_toolchains("@toolchain//:cc_toolchain", "@pip//:py_toolchain")
+"""
+
+
+@pytest.fixture
+def bazel(tmp_path):
+    assert run_python("-m", "npukit", "new-driver", folder := tmp_path / "chip").returncode == 0
+    (folder / "WORKSPACE").write_text(WORKSPACE.format(path=str(CHECKOUT)))
+    (folder / ".bazelrc").write_bytes((CHECKOUT / ".bazelrc").read_bytes())
+    environment = {name: value for name, value in os.environ.items() if name in ("HOME", "PATH", "NPUKIT_CACHE", "XDG_CACHE_HOME")}
+
+    def bazel(*arguments):
+        result = subprocess.run([CHECKOUT / "tools/bazel", *arguments], cwd=folder, env=environment, capture_output=True, text=True)
+        assert result.returncode == 0, (result.stdout + result.stderr)[-5000:]
+        return result.stdout
+
+    yield bazel
+    bazel("clean", "--expunge")
+
+
+def test_one_macro_gives_tagged_tests(bazel):
+    targets = bazel("query", "attr(tags, hw-chip, tests(//...))").split()
+    assert targets == ["//:chip_conformance_test", "//:chip_opinfo_test", "//:chip_ops_test"]
+    bazel("build", "--nobuild", "//...")
+    # The op tests need all of core to be built again.
+    chosen = targets if os.environ["TEST_EVERYTHING"] == "1" else targets[:1]
+    assert bazel("test", "--config=all", *chosen).count("PASSED") == len(chosen)

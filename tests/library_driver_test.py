@@ -32,7 +32,7 @@ def test_what_the_library_lacks_is_a_fallback_that_names_it(monkeypatch):
     monkeypatch.setenv("NPUKIT_FALLBACK", "error")
     ours, theirs = (torch.nn.functional.silu(y.view(2, 4) + y[:4]).sum(1).cpu() for y in (x, x.cpu()))
     torch.testing.assert_close(ours, theirs)
-    with pytest.raises(NotImplementedError, match="aten::atan would run on the CPU, because npu:0 lacks atan.float32"):
+    with pytest.raises(NotImplementedError, match="aten::atan would run on the CPU, because npu:0 lacks atan"):
         x.atan()
     with pytest.raises(NotImplementedError, match="has no float64"):
         x.double()

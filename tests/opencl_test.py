@@ -44,5 +44,7 @@ def test_smollm2_generates_the_tokens_of_the_cpu():
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     prompt = transformers.AutoTokenizer.from_pretrained(name)("The capital of France is", return_tensors="pt")
-    cpu, npu = (model.to(device).generate(**prompt.to(device), max_new_tokens=10, do_sample=False) for device in ("cpu", "npu"))
+    cpu, npu = (
+        model.to(device).generate(**prompt.to(device), max_new_tokens=10, do_sample=False) for device in ("cpu", "npu")
+    )
     assert npu.is_npu and npu.tolist() == cpu.tolist()

@@ -58,5 +58,3 @@ def train(model, inputs, labels, shared=False, steps=5, dtype=None, optimizer=No
             dist.all_reduce(loss := loss.detach(), dist.ReduceOp.AVG)
         losses.append(loss.item())
     return losses
-
-

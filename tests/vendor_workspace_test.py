@@ -22,13 +22,19 @@ register_toolchains("@toolchain//:cc_toolchain", "@pip//:py_toolchain")
 
 @pytest.fixture
 def bazel(tmp_path):
-    assert run_python("-m", "npukit", "new-driver", folder := tmp_path / "chip").returncode == 0
+    folder = tmp_path / "chip"
+    assert run_python("-m", "npukit", "new-driver", folder).returncode == 0
     (folder / "WORKSPACE").write_text(WORKSPACE.format(path=str(CHECKOUT)))
-    (folder / ".bazelrc").write_bytes((CHECKOUT / ".bazelrc").read_bytes())
-    environment = {name: value for name, value in os.environ.items() if name in ("HOME", "PATH", "NPUKIT_CACHE", "XDG_CACHE_HOME")}
+    # The sandbox would hide a checkout under /tmp.
+    (folder / ".bazelrc").write_text(f'import "{CHECKOUT}/.bazelrc"\nbuild --sandbox_add_mount_pair="{CHECKOUT}"\n')
+    environment = {
+        name: value for name, value in os.environ.items() if name in ("HOME", "PATH", "NPUKIT_CACHE", "XDG_CACHE_HOME")
+    }
 
     def bazel(*arguments):
-        result = subprocess.run([CHECKOUT / "tools/bazel", *arguments], cwd=folder, env=environment, capture_output=True, text=True)
+        result = subprocess.run(
+            [CHECKOUT / "tools/bazel", *arguments], cwd=folder, env=environment, capture_output=True, text=True
+        )
         assert result.returncode == 0, (result.stdout + result.stderr)[-5000:]
         return result.stdout
 

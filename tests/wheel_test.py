@@ -77,7 +77,13 @@ def test_the_opencl_driver_says_what_to_install(run):
 
 def test_the_template_and_the_suite_ship(run, tmp_path):
     run("npukit", "new-driver", tmp_path)
-    assert {path.name for path in tmp_path.iterdir()} >= {"driver.c", "driver.h", "Makefile", "BUILD.bazel", "pyproject.toml"}
+    assert {path.name for path in tmp_path.iterdir()} >= {
+        "driver.c",
+        "driver.h",
+        "Makefile",
+        "BUILD.bazel",
+        "pyproject.toml",
+    }
     assert "0 failed" in run("npukit", "conform", "--only", "copies.*").stdout
 
 

@@ -37,10 +37,11 @@ def copied_file(name, src, out):
     """Makes `src` available at the path `out` in this package."""
     native.genrule(name = name, srcs = [src], outs = [out], cmd = "cp $< $@")
 
-def _text_file(name, out, lines):
+def text_file(name, out, lines):
+    """Writes `lines` to `out`."""
     native.genrule(name = name, outs = [out], cmd = "cat > $@ <<'END'\n{}\nEND".format("\n".join(lines)))
 
-def component(name, version, summary, srcs, data = [], core_versions = None, requires = [], entry_points = {}, extras = {}):
+def component(name, version, summary, srcs, data = [], core_versions = None, requires = [], entry_points = {}, extras = {}, own_wheel_only = []):
     """Declares a component's py_library `name`, its `:contents` and its `:wheel`.
 
     Args:
@@ -54,19 +55,20 @@ def component(name, version, summary, srcs, data = [], core_versions = None, req
       requires: For wheel_contents.
       entry_points: Likewise.
       extras: Likewise.
+      own_wheel_only: Files that the wheel of all components leaves out, and the py_library too.
     """
     if core_versions:
         lines = ["VERSION = " + repr(version), "CORE_VERSIONS = " + repr(core_versions)]
-        _text_file("version", "npukit/{}/_version.py".format(name), lines)
+        text_file("version", "npukit/{}/_version.py".format(name), lines)
         srcs = srcs + [":version"]
         requires = requires + ["npukit-core>={},<{}".format(*core_versions)]
         entry_points = entry_points | {"npukit.components": ["{0} = npukit.{0}._registration:register".format(name)]}
 
     # What pip would write, so that Bazel's tests find the entry points too.
     folder = "npukit_{}-{}.dist-info/".format(name, version)
-    _text_file("metadata", folder + "METADATA", ["Name: npukit-" + name, "Version: " + version])
+    text_file("metadata", folder + "METADATA", ["Name: npukit-" + name, "Version: " + version])
     groups = ["[{}]\n{}".format(group, "\n".join(items)) for group, items in entry_points.items()]
-    _text_file("entry_points", folder + "entry_points.txt", groups)
+    text_file("entry_points", folder + "entry_points.txt", groups)
     installed = [":metadata", ":entry_points"]
 
     public = ["//visibility:public"]
@@ -80,9 +82,10 @@ def component(name, version, summary, srcs, data = [], core_versions = None, req
         extras = extras,
         visibility = public,
     )
+    wheel_contents(name = "own_contents", srcs = own_wheel_only)
     wheel(
         name = "wheel",
-        contents = [":contents"],
+        contents = [":contents", ":own_contents"],
         distribution = "npukit-" + name,
         summary = summary,
         version = version,

@@ -1,14 +1,20 @@
 """The `torch.backends` entry point, which every `import torch` calls."""
 
 import os
+import sys
 import warnings
 
 
 def autoload() -> None:
-    # A registered accelerator changes programs that only use the CPU, so installing npukit must not register it.
-    if not os.environ.get("NPUKIT_DRIVER"):
+    if sys.modules.get("npukit"):  # It is what imports torch, and it goes on from there.
         return
     try:
-        import npukit  # noqa: F401
+        # A registered accelerator changes programs that only use the CPU, so installing npukit must not register it.
+        if os.environ.get("NPUKIT_DRIVER"):
+            import npukit  # noqa: F401
+        elif os.path.exists(os.path.join(os.path.dirname(__file__), os.pardir, "torch_npu.py")):
+            from _npukit import compat  # npukit-compat is a deliberate choice.
+
+            compat.load()
     except Exception as error:  # It would make `import torch` fail.
-        warnings.warn(f"NPUKIT_DRIVER is set, but npukit did not load: {error}", stacklevel=1)
+        warnings.warn(f"npukit did not load: {error}", stacklevel=1)

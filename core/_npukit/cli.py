@@ -15,7 +15,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for module in (info, demo, run, bench, ops, conform, new_driver):
         summary = module.__doc__
-        command = commands.add_parser(module.__name__.rpartition(".")[2].replace("_", "-"), help=summary, description=summary)
+        command = commands.add_parser(
+            module.__name__.rpartition(".")[2].replace("_", "-"), help=summary, description=summary
+        )
         module.configure(command)
         command.set_defaults(main=module.main)
     options = parser.parse_args(arguments)

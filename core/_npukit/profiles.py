@@ -50,6 +50,7 @@ BUILT_IN = {
         Profile("discrete", host_addressable=False, jitter=DEFAULT_JITTER),
         Profile("programs-only", without_kernels=("*",)),
         Profile("copy-only", without_kernels=("*", "programs")),
+        Profile("ascend-like", without_dtypes=("float64",), host_addressable=False),
     )
 }
 

@@ -31,7 +31,7 @@ def section(title: str, rows: list[tuple[str, list[Any], int, int]], has_callers
     for name, frames, count, nanoseconds in rows:
         total = totals[f"{name}, at {caller(frames)}" if has_callers else name]
         total[:] = total[0] + nanoseconds, total[1] + count
-    ranked = sorted(((*total, label) for label, total in totals.items()), reverse=True)
+    ranked = sorted(((time, count, label) for label, (time, count) in totals.items()), reverse=True)
     if rest := ranked[MOST_ROWS:]:
         ranked[MOST_ROWS:] = [(sum(row[0] for row in rest), sum(row[1] for row in rest), f"{len(rest)} others")]
     lines = [f"  {nanoseconds / 1e6:>10.2f} ms {count:>8}x  {label}" for nanoseconds, count, label in ranked]
@@ -46,6 +46,8 @@ def show() -> None:
     lines += section("Fallbacks", report["fallbacks"]) + section("Waits for the device", report["waits"])
     lines.append("Peak memory")
     for index, (allocated, reserved) in enumerate(report["peaks"]):
-        lines.append(f"  npu:{index}  {runtime.format_size(allocated)} allocated, {runtime.format_size(reserved)} reserved")
+        lines.append(
+            f"  npu:{index}  {runtime.format_size(allocated)} allocated, {runtime.format_size(reserved)} reserved"
+        )
     sys.stdout.flush()
     sys.stderr.write("\n".join(lines) + "\n")

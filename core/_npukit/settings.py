@@ -12,6 +12,9 @@ from _npukit.runtime import MAX_DEVICES
 
 MAX_THREADS = 1024
 
+# What is read in the place of a variable that is not set. `torch_npu` adds the Ascend names.
+ALIASES: dict[str, str] = {}
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -24,6 +27,10 @@ class Settings:
     report: bool
     injects_faults: bool
     profile: profiles.Profile | None
+
+
+def _chosen(variable: str) -> str:
+    return variable if variable in os.environ else ALIASES.get(variable, variable)
 
 
 def _text(variable: str) -> str:
@@ -49,7 +56,7 @@ def _switch(variable: str) -> bool:
 
 
 def _visible_devices() -> list[int] | None:
-    variable = "NPUKIT_VISIBLE_DEVICES"
+    variable = _chosen("NPUKIT_VISIBLE_DEVICES")
     if variable not in os.environ:
         return None
     if _text(variable) in ("", "-1"):
@@ -90,7 +97,7 @@ def from_environment() -> Settings:
         devices=_count("NPUKIT_DEVICES", MAX_DEVICES) or (max(visible) + 1 if visible else min(ranks, MAX_DEVICES)),
         threads=_count("NPUKIT_NUM_THREADS", MAX_THREADS) or max(usable_cores() // ranks, 1),
         visible_devices=visible,
-        launch_blocking=_switch("NPUKIT_LAUNCH_BLOCKING"),
+        launch_blocking=_switch(_chosen("NPUKIT_LAUNCH_BLOCKING")),
         sanitizer=_switch("NPUKIT_SANITIZER"),
         report=_switch("NPUKIT_REPORT"),
         injects_faults=_switch("_NPUKIT_FAULTS"),

@@ -423,7 +423,8 @@ typedef struct npukit_driver {
    * a process may count its devices and then fork. */
   npukit_status (*open)(const npukit_options* options, uint32_t* out_device_count);
   /* Comes when the process is about to exit, with handles still alive, and perhaps work queued. Finish or drop that
-   * work, though an armed event may never get its signal, and stop every thread. Other threads may still call, or be waiting: release them with NPUKIT_DEVICE_LOST. */
+   * work, though an armed event may never get its signal, and stop every thread. Other threads may still call, or be
+   * waiting: release them with NPUKIT_DEVICE_LOST. */
   void (*close)(void);
   npukit_status (*describe_device)(uint32_t device, npukit_device_info* out_info);
 
@@ -442,7 +443,8 @@ typedef struct npukit_driver {
   npukit_status (*create_stream)(uint32_t device, int32_t priority, npukit_stream** out_stream);
   /* The stream is idle. */
   void (*destroy_stream)(npukit_stream* stream);
-  /* Sets `*out_done` to whether all work submitted so far has finished. Never waits. Work starts without being asked. */
+  /* Sets `*out_done` to whether all work submitted so far has finished. Never waits. Work starts without being asked.
+   */
   npukit_status (*query_stream)(npukit_stream* stream, int32_t* out_done);
   npukit_status (*synchronize_stream)(npukit_stream* stream);
 

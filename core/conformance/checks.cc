@@ -5,7 +5,8 @@ namespace npukit::conformance {
 const Checks& AllChecks() {
   static const Checks all = [] {
     Checks checks;
-    for (const auto add : {AddMemoryChecks, AddStreamChecks, AddInstructionChecks, AddRandomPrograms, AddKernelChecks, AddClosingCheck})
+    for (const auto add :
+         {AddMemoryChecks, AddStreamChecks, AddInstructionChecks, AddRandomPrograms, AddKernelChecks, AddClosingCheck})
       add(checks);
     return checks;
   }();

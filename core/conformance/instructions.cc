@@ -56,7 +56,9 @@ class Draft : public Trial {
   }
 
   vm::Access Source(DType dtype, int64_t spare = 0) { return Buffer(dtype, layout_.input, spare); }
-  Value Input(DType dtype, int position = 0) { return code.Load(position == layout_.splat ? Buffer(dtype, Numbers(sizes.size())) : Source(dtype)); }
+  Value Input(DType dtype, int position = 0) {
+    return code.Load(position == layout_.splat ? Buffer(dtype, Numbers(sizes.size())) : Source(dtype));
+  }
 
   // Each element is one of the choices.
   Value InputOf(DType dtype, const std::vector<double>& choices) {
@@ -89,14 +91,16 @@ class Draft : public Trial {
 Types Among(const Session& session, uint32_t set, bool values_only = true) {
   Types types;
   for (int dtype = 0; dtype < NPUKIT_DTYPE_COUNT; ++dtype) {
-    if (set & session.info.dtypes & vm::Bit(dtype) && (!values_only || vm::ValueType(dtype) == dtype)) types.push_back(DType(dtype));
+    if (set & session.info.dtypes & vm::Bit(dtype) && (!values_only || vm::ValueType(dtype) == dtype))
+      types.push_back(DType(dtype));
   }
   return types;
 }
 
 using Write = std::function<void(Draft&, DType)>;
 
-void CheckEach(Session& session, const std::vector<Layout>& layouts, const Types& types, const Write& write, Tolerance tolerance = {}) {
+void CheckEach(Session& session, const std::vector<Layout>& layouts, const Types& types, const Write& write,
+               Tolerance tolerance = {}) {
   Random random(1);
   if (types.empty()) return void(session.Accepted({NPUKIT_DECLINED, "the device lacks its dtypes"}, ""));
   for (const Layout& layout : layouts) {
@@ -117,19 +121,25 @@ void Arithmetic(Session& session, vm::Opcode op) {
     for (int i = 0; i < info.arity; ++i) {
       // These products are exact, so it does not matter how often FMA rounds.
       const bool is_factor = op == NPUKIT_OP_FMA && vm::IsFloat(type) && i < 2;
-      args[i] = is_factor ? t.InputOf(type, {0, -0.75, 1.25, 3, -117, 1000, INFINITY, NAN}) : t.Input(op == NPUKIT_OP_SELECT && i == 0 ? NPUKIT_BOOL : type, i);
+      args[i] = is_factor ? t.InputOf(type, {0, -0.75, 1.25, 3, -117, 1000, INFINITY, NAN})
+                          : t.Input(op == NPUKIT_OP_SELECT && i == 0 ? NPUKIT_BOOL : type, i);
     }
     t.Output(t.code.Apply(op, args[0], args[1], args[2]));
   };
-  CheckEach(session, layouts, Among(session, info.types), write, {elementary ? session.options.ulps : either_zero ? 0.5 : 0, op == NPUKIT_OP_LGAMMA ? 1.0 : 0});
+  CheckEach(session, layouts, Among(session, info.types), write,
+            {elementary    ? session.options.ulps
+             : either_zero ? 0.5
+                           : 0,
+             op == NPUKIT_OP_LGAMMA ? 1.0 : 0});
 }
 
 void Conversions(Session& session, DType from) {
-  CheckEach(session, kPointwise, Among(session, session.info.dtypes & vm::Bit(from) ? vm::kAllDTypes : 0, false), [&](Draft& t, DType to) {
-    const Value x = t.Input(from);
-    if (to != vm::ValueType(to)) t.Output(cast(x, to));
-    t.code.Store(t.Target(to), x);
-  });
+  CheckEach(session, kPointwise, Among(session, session.info.dtypes & vm::Bit(from) ? vm::kAllDTypes : 0, false),
+            [&](Draft& t, DType to) {
+              const Value x = t.Input(from);
+              if (to != vm::ValueType(to)) t.Output(cast(x, to));
+              t.code.Store(t.Target(to), x);
+            });
 }
 
 void Bools(Session& session) {
@@ -177,7 +187,9 @@ void InPlace(Draft& t, DType dtype) {
 }
 
 // Terms whose result is the same in any order.
-std::vector<double> ExactTerms(int combine) { return combine == NPUKIT_PRODUCT ? std::vector{1.0, -1.0} : std::vector{-2.0, -1.0, 0.0, 1.0, 2.0}; }
+std::vector<double> ExactTerms(int combine) {
+  return combine == NPUKIT_PRODUCT ? std::vector{1.0, -1.0} : std::vector{-2.0, -1.0, 0.0, 1.0, 2.0};
+}
 
 void Folds(Session& session, vm::Opcode op, npukit_combine combine) {
   const bool atomic = op == NPUKIT_OP_ATOMIC, orders = combine == NPUKIT_LEAST || combine == NPUKIT_GREATEST;
@@ -188,10 +200,12 @@ void Folds(Session& session, vm::Opcode op, npukit_combine combine) {
       vm::Access to = t.Source(dtype, 1);
       t.Refill(to, {1, 2});
       to.offset = t.InputOf(NPUKIT_INT64, {0, 1});
-      return t.code.Atomic(combine, to, t.InputOf(type, dtype == NPUKIT_UINT8 ? std::vector{0.0, 1.0, 3.0} : ExactTerms(combine)));
+      return t.code.Atomic(combine, to,
+                           t.InputOf(type, dtype == NPUKIT_UINT8 ? std::vector{0.0, 1.0, 3.0} : ExactTerms(combine)));
     }
     const Value x = vm::IsFloat(type) && !orders ? t.InputOf(type, ExactTerms(combine)) : t.Input(type);
-    if (op == NPUKIT_OP_ARG_REDUCE) return t.Output(t.code.ArgReduce(combine, x, t.Input(vm::SizeOf(type) == 8 ? NPUKIT_INT64 : NPUKIT_INT32)));
+    if (op == NPUKIT_OP_ARG_REDUCE)
+      return t.Output(t.code.ArgReduce(combine, x, t.Input(vm::SizeOf(type) == 8 ? NPUKIT_INT64 : NPUKIT_INT32)));
     t.Output(op == NPUKIT_OP_SCAN ? t.code.Scan(combine, x) : t.code.Reduce(combine, x));
   };
   const Types types = Among(session, vm::kOpcodes[vm::kCombines[combine].opcode].types, !atomic);
@@ -200,18 +214,21 @@ void Folds(Session& session, vm::Opcode op, npukit_combine combine) {
 
 // A sum that is carried in the type of its terms drifts too far.
 void LongRows(Session& session, vm::Opcode op) {
-  const std::vector<Layout> layouts = {{{3}, {200000}, {200000, 1}, {1, 0}}, {{3}, {200000}, {1, 3}, {1, 0}}, kRowwise[0]};
+  const std::vector<Layout> layouts = {
+      {{3}, {200000}, {200000, 1}, {1, 0}}, {{3}, {200000}, {1, 3}, {1, 0}}, kRowwise[0]};
   const auto write = [&](Draft& t, DType type) {
     const Value x = t.InputOf(type, {99.1, 100.3, 100.7, 98.2, 101.9});
     t.Output(op == NPUKIT_OP_WELFORD ? t.code.Welford(x) : t.code.Reduce(NPUKIT_SUM, x));
   };
-  CheckEach(session, layouts, Among(session, vm::Bit(NPUKIT_FLOAT32)), write, {session.options.ulps * (op == NPUKIT_OP_WELFORD ? 8 : 1)});
+  CheckEach(session, layouts, Among(session, vm::Bit(NPUKIT_FLOAT32)), write,
+            {session.options.ulps * (op == NPUKIT_OP_WELFORD ? 8 : 1)});
 }
 
 void Phases(Draft& t, DType type) {
   const vm::Access place = t.Target(type);
   t.Refill(place, ExactTerms(NPUKIT_SUM));
-  const Value x = t.code.Load(place), gap = t.code.Reduce(NPUKIT_GREATEST, x) - x, total = t.code.Reduce(NPUKIT_SUM, gap);
+  const Value x = t.code.Load(place), gap = t.code.Reduce(NPUKIT_GREATEST, x) - x,
+              total = t.code.Reduce(NPUKIT_SUM, gap);
   t.code.Store(place, gap + total);
 }
 
@@ -222,7 +239,8 @@ void Fault(Session& session, const std::function<void(Trial&, Value)>& write) {
   CheckTrial(session, t);
   const auto result = RunOnDriver(session, t);
   const auto show = [](const npukit_fault& fault) {
-    return "kind " + std::to_string(fault.kind) + ", launch " + std::to_string(fault.launch_id) + ", value " + std::to_string(fault.value) + ", limit " + std::to_string(fault.limit);
+    return "kind " + std::to_string(fault.kind) + ", launch " + std::to_string(fault.launch_id) + ", value " +
+           std::to_string(fault.value) + ", limit " + std::to_string(fault.limit);
   };
   const std::string expected = show(t.Reference().second), actual = result ? show(result->second) : expected;
   Expect(actual == expected, "the fault has " + actual + ", not " + expected + "\n" + vm::Print(t.code.program()));
@@ -232,7 +250,12 @@ void Threads(Session& session) {
   std::vector<std::future<void>> threads;
   Options quiet = session.options;
   quiet.announce = Options().announce;
-  const auto work = [&](Session& own) { CheckEach(own, kPointwise, {NPUKIT_FLOAT32}, [](Draft& t, DType type) { const Value x = t.Input(type); t.Output(x + t.Input(type, 1)); }); };
+  const auto work = [&](Session& own) {
+    CheckEach(own, kPointwise, {NPUKIT_FLOAT32}, [](Draft& t, DType type) {
+      const Value x = t.Input(type);
+      t.Output(x + t.Input(type, 1));
+    });
+  };
   for (int i = 0; i < 3; ++i) {
     threads.push_back(std::async(std::launch::async, [&] {
       Session own(session.driver, quiet);
@@ -246,12 +269,16 @@ void Threads(Session& session) {
 }  // namespace
 
 void AddInstructionChecks(Checks& checks) {
-  const auto add = [&](const std::string& name, const std::function<void(Session&)>& run) { checks.push_back({name, 1, run}); };
-  const auto each = [&](const char* name, uint32_t set, bool values_only, const Write& write, const std::vector<Layout>& layouts = kPointwise) {
+  const auto add = [&](const std::string& name, const std::function<void(Session&)>& run) {
+    checks.push_back({name, 1, run});
+  };
+  const auto each = [&](const char* name, uint32_t set, bool values_only, const Write& write,
+                        const std::vector<Layout>& layouts = kPointwise) {
     add(name, [=](Session& session) { CheckEach(session, layouts, Among(session, set, values_only), write); });
   };
   for (int dtype = 0; dtype < NPUKIT_DTYPE_COUNT; ++dtype)
-    add("accesses." + std::string(vm::kDTypes[dtype].name), [=](Session& session) { Conversions(session, DType(dtype)); });
+    add("accesses." + std::string(vm::kDTypes[dtype].name),
+        [=](Session& session) { Conversions(session, DType(dtype)); });
   add("accesses.any_byte_as_bool", Bools);
   each("accesses.guarded", vm::kAllDTypes, false, GuardedAccess);
   each("accesses.in_place", vm::kAllDTypes, false, InPlace);
@@ -259,9 +286,11 @@ void AddInstructionChecks(Checks& checks) {
   add("instructions.constant", [](Session& session) { Uniforms(session, true); });
   add("instructions.scalar", [](Session& session) { Uniforms(session, false); });
   each("instructions.index", vm::kIntegers, true, Index);
-  each("instructions.bitcast", vm::kNumbers, true, [](Draft& t, DType type) { t.Output(t.code.Bitcast(t.Input(type))); });
+  each("instructions.bitcast", vm::kNumbers, true,
+       [](Draft& t, DType type) { t.Output(t.code.Bitcast(t.Input(type))); });
   for (int op = NPUKIT_OP_NEG; op <= NPUKIT_OP_COPYSIGN; ++op)
-    add("instructions." + std::string(vm::kOpcodes[op].name), [=](Session& session) { Arithmetic(session, vm::Opcode(op)); });
+    add("instructions." + std::string(vm::kOpcodes[op].name),
+        [=](Session& session) { Arithmetic(session, vm::Opcode(op)); });
   each("instructions.philox", vm::Bit(NPUKIT_INT64), true, Philox);
 
   for (const vm::Opcode op : {NPUKIT_OP_REDUCE, NPUKIT_OP_ARG_REDUCE, NPUKIT_OP_SCAN, NPUKIT_OP_ATOMIC}) {
@@ -275,7 +304,9 @@ void AddInstructionChecks(Checks& checks) {
   add("folds.welford", [](Session& session) { LongRows(session, NPUKIT_OP_WELFORD); });
   each("folds.phases", vm::kNumbers, true, Phases, kRowwise);
 
-  const auto fault = [&](const char* name, const std::function<void(Trial&, Value)>& write) { add(name, [=](Session& session) { Fault(session, write); }); };
+  const auto fault = [&](const char* name, const std::function<void(Trial&, Value)>& write) {
+    add(name, [=](Session& session) { Fault(session, write); });
+  };
   fault("faults.index", [](Trial& t, Value x) { t.code.CheckIndex(x, t.code.Cast(8, NPUKIT_INT64), false); });
   fault("faults.signed_index", [](Trial& t, Value x) { t.code.CheckIndex(x, t.code.Cast(3, NPUKIT_INT64), true); });
   fault("faults.assertion", [](Trial& t, Value x) { t.code.Assert(x < 5, 42); });

@@ -22,7 +22,8 @@ void Description(Session& session) {
   Expect(info.struct_size == sizeof info, "describe_device changed struct_size");
   Expect(info.name[0] && std::memchr(info.name, 0, sizeof info.name), "the name is empty, or does not end with a zero");
   Expect(std::has_single_bit(info.alignment) && info.alignment <= 4096, "the alignment is no power of two up to 4096");
-  Expect(info.largest_allocation > 0 && info.largest_allocation <= info.total_memory, "largest_allocation is not between 1 and total_memory");
+  Expect(info.largest_allocation > 0 && info.largest_allocation <= info.total_memory,
+         "largest_allocation is not between 1 and total_memory");
   Expect(info.dtypes >> NPUKIT_DTYPE_COUNT == 0, "dtypes has a bit that stands for none");
 }
 
@@ -32,13 +33,15 @@ void Allocations(Session& session) {
     const Bytes bytes = Pattern(size, all.size());
     all.emplace_back(bytes, session.Upload(bytes));
   }
-  for (const auto& [bytes, allocation] : all) ExpectBytes(session.Download(allocation.get(), bytes.size()), bytes, "copies to other allocations");
+  for (const auto& [bytes, allocation] : all)
+    ExpectBytes(session.Download(allocation.get(), bytes.size()), bytes, "copies to other allocations");
 }
 
 void Addresses(Session& session) {
   void* address = nullptr;
   const auto allocation = session.Allocate(5000, &address);
-  Expect(bool(address) == bool(session.info.host_addressable), "allocate must give an address if host_addressable is 1, and only then");
+  Expect(bool(address) == bool(session.info.host_addressable),
+         "allocate must give an address if host_addressable is 1, and only then");
   if (!address) return;
   Expect(uintptr_t(address) % session.info.alignment == 0, "the address is not a multiple of the alignment");
   std::ranges::copy(Pattern(5000, 0), static_cast<std::byte*>(address));
@@ -49,7 +52,8 @@ void Pinned(Session& session) {
   constexpr uint64_t kSize = 8192;
   void* address;
   CALL(allocate_pinned, 2 * kSize, &address);
-  const std::shared_ptr<std::byte> pinned(static_cast<std::byte*>(address), [&](std::byte* old) { session.driver.deallocate_pinned(old, 2 * kSize); });
+  const std::shared_ptr<std::byte> pinned(static_cast<std::byte*>(address),
+                                          [&](std::byte* old) { session.driver.deallocate_pinned(old, 2 * kSize); });
   Expect(uintptr_t(address) % 64 == 0, "pinned memory is not aligned to 64 bytes");
   const auto allocation = session.Allocate(kSize);
   std::ranges::copy(Pattern(kSize, 0), pinned.get());
@@ -78,7 +82,8 @@ void Sharing(Session& session) {
   ExpectBytes(session.Download(second, bytes.size()), bytes, "open_shared");
 }
 
-// `copy` moves `size` bytes from `from` in the source, which is its second argument, to `to` in the target, which it gives.
+// `copy` moves `size` bytes from `from` in the source, which is its second argument, to `to` in the target, which it
+// gives.
 template <class Copy>
 void CheckRanges(const char* call, const Copy& copy) {
   for (const uint64_t size : {1, 3, 64, 4099, 1 << 20}) {
@@ -87,17 +92,19 @@ void CheckRanges(const char* call, const Copy& copy) {
       Bytes target = Pattern(size + 512, 4);
       const Bytes actual = copy(target, source, to, from, size);
       std::copy_n(source.begin() + from, size, target.begin() + to);
-      ExpectBytes(actual, target, call + (" of " + to_string(size)) + " bytes from offset " + to_string(from) + " to " + to_string(to));
+      ExpectBytes(actual, target,
+                  call + (" of " + to_string(size)) + " bytes from offset " + to_string(from) + " to " + to_string(to));
     }
   }
 }
 
 void ToDevice(Session& session) {
-  CheckRanges("copy_to_device", [&](const Bytes& target, const Bytes& source, uint64_t to, uint64_t from, uint64_t size) {
-    const auto allocation = session.Upload(target);
-    CALL(copy_to_device, session.stream.get(), allocation.get(), to, &source[from], size, 0);
-    return session.Download(allocation.get(), target.size());
-  });
+  CheckRanges("copy_to_device",
+              [&](const Bytes& target, const Bytes& source, uint64_t to, uint64_t from, uint64_t size) {
+                const auto allocation = session.Upload(target);
+                CALL(copy_to_device, session.stream.get(), allocation.get(), to, &source[from], size, 0);
+                return session.Download(allocation.get(), target.size());
+              });
 }
 
 void ToHost(Session& session) {
@@ -110,12 +117,14 @@ void ToHost(Session& session) {
 }
 
 void OnDevice(Session& session) {
-  CheckRanges("copy_on_device", [&](const Bytes& target, const Bytes& source, uint64_t to, uint64_t from, uint64_t size) {
-    const auto one = session.Upload(target), other = session.Upload(source);
-    CALL(copy_on_device, session.stream.get(), one.get(), to, other.get(), from, size);
-    return session.Download(one.get(), target.size());
-  });
-  CheckRanges("copy_on_device within an allocation", [&](Bytes both, const Bytes& source, uint64_t to, uint64_t from, uint64_t size) {
+  CheckRanges("copy_on_device",
+              [&](const Bytes& target, const Bytes& source, uint64_t to, uint64_t from, uint64_t size) {
+                const auto one = session.Upload(target), other = session.Upload(source);
+                CALL(copy_on_device, session.stream.get(), one.get(), to, other.get(), from, size);
+                return session.Download(one.get(), target.size());
+              });
+  CheckRanges("copy_on_device within an allocation", [&](Bytes both, const Bytes& source, uint64_t to, uint64_t from,
+                                                         uint64_t size) {
     both.insert(both.end(), source.begin(), source.end());
     const auto allocation = session.Upload(both);
     CALL(copy_on_device, session.stream.get(), allocation.get(), to, allocation.get(), source.size() + from, size);
@@ -127,7 +136,10 @@ void BetweenDevices(Session& session) {
   if (session.options.devices < 2) return;
   const Bytes bytes = Pattern(5000, 0);
   const auto source = session.Upload(bytes), target = session.Allocate(bytes.size(), nullptr, 1);
-  if (!session.Accepted(session.driver.copy_on_device(session.stream.get(), target.get(), 0, source.get(), 0, bytes.size()), "copy_on_device")) return;
+  if (!session.Accepted(
+          session.driver.copy_on_device(session.stream.get(), target.get(), 0, source.get(), 0, bytes.size()),
+          "copy_on_device"))
+    return;
   CALL(synchronize_stream, session.stream.get());
   ExpectBytes(session.Download(target.get(), bytes.size(), 1), bytes, "a copy to the second device");
 }
@@ -135,8 +147,10 @@ void BetweenDevices(Session& session) {
 void OutOfMemory(Session& session) {
   npukit_allocation* allocation;
   void* address;
-  ExpectCode(NPUKIT_OUT_OF_MEMORY, session.driver.allocate(0, uint64_t{1} << 60, &allocation, &address), "allocate of 2^60 bytes");
-  ExpectCode(NPUKIT_OUT_OF_MEMORY, session.driver.allocate_pinned(uint64_t{1} << 60, &address), "allocate_pinned of 2^60 bytes");
+  ExpectCode(NPUKIT_OUT_OF_MEMORY, session.driver.allocate(0, uint64_t{1} << 60, &allocation, &address),
+             "allocate of 2^60 bytes");
+  ExpectCode(NPUKIT_OUT_OF_MEMORY, session.driver.allocate_pinned(uint64_t{1} << 60, &address),
+             "allocate_pinned of 2^60 bytes");
   Allocations(session);
 }
 
@@ -148,10 +162,13 @@ void BadRanges(Session& session) {
   for (const uint64_t offset : {uint64_t{4092}, uint64_t{4097}, UINT64_MAX - 3}) {
     const std::string range = " of 8 bytes at offset " + to_string(offset) + " of 4096";
     session.options.announce("copies" + range);
-    ExpectCode(NPUKIT_INVALID, driver.copy_to_device(stream, one.get(), offset, host.data(), 8, 0), "copy_to_device" + range);
+    ExpectCode(NPUKIT_INVALID, driver.copy_to_device(stream, one.get(), offset, host.data(), 8, 0),
+               "copy_to_device" + range);
     ExpectCode(NPUKIT_INVALID, driver.copy_to_host(stream, host.data(), one.get(), offset, 8), "copy_to_host" + range);
-    ExpectCode(NPUKIT_INVALID, driver.copy_on_device(stream, one.get(), offset, other.get(), 0, 8), "copy_on_device" + range);
-    ExpectCode(NPUKIT_INVALID, driver.copy_on_device(stream, one.get(), 0, other.get(), offset, 8), "copy_on_device" + range);
+    ExpectCode(NPUKIT_INVALID, driver.copy_on_device(stream, one.get(), offset, other.get(), 0, 8),
+               "copy_on_device" + range);
+    ExpectCode(NPUKIT_INVALID, driver.copy_on_device(stream, one.get(), 0, other.get(), offset, 8),
+               "copy_on_device" + range);
   }
   ExpectBytes(session.Download(one.get(), 4096), Pattern(4096, 0), "copies that were refused");
 }

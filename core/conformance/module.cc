@@ -18,7 +18,9 @@ npukit_driver driver;
 uint32_t device_count;
 
 // A driver's text may be any bytes.
-nb::object Text(const std::string& text) { return nb::steal(PyUnicode_DecodeUTF8(text.data(), text.size(), "replace")); }
+nb::object Text(const std::string& text) {
+  return nb::steal(PyUnicode_DecodeUTF8(text.data(), text.size(), "replace"));
+}
 
 }  // namespace
 

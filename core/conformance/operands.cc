@@ -13,12 +13,14 @@ std::ostream& operator<<(std::ostream& out, const Numbers& numbers) {
 }
 
 void Put(Array& array, int64_t offset, double value) {
-  vm::WriteElement(array.dtype, vm::Cast({.f64 = value}, NPUKIT_FLOAT64, array.dtype), &array.bytes[offset * vm::SizeOf(array.dtype)]);
+  vm::WriteElement(array.dtype, vm::Cast({.f64 = value}, NPUKIT_FLOAT64, array.dtype),
+                   &array.bytes[offset * vm::SizeOf(array.dtype)]);
 }
 
 // So that an element which the kernel leaves out, or reads, shows.
 void Spoil(Array& output) {
-  ForEachIndex(output.sizes, [&](const Numbers& at) { Put(output, output.Offset(at), vm::IsFloat(output.dtype) ? NAN : 77); });
+  ForEachIndex(output.sizes,
+               [&](const Numbers& at) { Put(output, output.Offset(at), vm::IsFloat(output.dtype) ? NAN : 77); });
 }
 
 std::string Describe(const char* name, const std::vector<Array*>& arrays, const Attributes& attributes) {
@@ -26,18 +28,23 @@ std::string Describe(const char* name, const std::vector<Array*>& arrays, const 
   out << name;
   for (const auto& [key, values] : attributes) {
     // No integer attribute has the bits of a normal double.
-    for (size_t i = 0; i < values.size(); ++i) out << (i ? "," : " " + std::string(key) + "=") << (std::isnormal(values[i].f64) ? values[i].f64 : values[i].i);
+    for (size_t i = 0; i < values.size(); ++i)
+      out << (i ? "," : " " + std::string(key) + "=") << (std::isnormal(values[i].f64) ? values[i].f64 : values[i].i);
   }
   for (size_t i = 0; i < arrays.size(); ++i) {
     out << "\noperand " << i << ": ";
-    arrays[i] ? out << vm::kDTypes[arrays[i]->dtype].name << ", sizes " << arrays[i]->sizes << ", strides " << arrays[i]->strides : out << "absent";
+    arrays[i] ? out << vm::kDTypes[arrays[i]->dtype].name << ", sizes " << arrays[i]->sizes << ", strides "
+                    << arrays[i]->strides
+              : out << "absent";
   }
   return out.str();
 }
 
 }  // namespace
 
-int64_t Array::Offset(const Numbers& indices) const { return std::inner_product(indices.begin(), indices.end(), strides.begin(), int64_t{0}); }
+int64_t Array::Offset(const Numbers& indices) const {
+  return std::inner_product(indices.begin(), indices.end(), strides.begin(), int64_t{0});
+}
 
 double Array::At(const Numbers& indices) const {
   return vm::AsDouble(vm::ValueType(dtype), vm::ReadElement(dtype, &bytes[Offset(indices) * vm::SizeOf(dtype)]));
@@ -51,7 +58,9 @@ void ForEachIndex(const Numbers& sizes, const std::function<void(const Numbers&)
   }
 }
 
-int64_t Case::Size(const Numbers& rising) { return rising[random() % std::min<size_t>(rising.size(), 2 + number_ / 2)]; }
+int64_t Case::Size(const Numbers& rising) {
+  return rising[random() % std::min<size_t>(rising.size(), 2 + number_ / 2)];
+}
 
 DType Case::Float() {
   const auto dtype = PickFrom<DType>(random, {NPUKIT_FLOAT32, NPUKIT_FLOAT64, NPUKIT_FLOAT16, NPUKIT_BFLOAT16});
@@ -66,23 +75,29 @@ Array Case::New(DType dtype, const Numbers& sizes, bool gaps) {
   int64_t step = 1;
   for (const int64_t d : order) step = (array.strides[d] = step + (gaps && Varies(6))) * sizes[d];
   array.bytes.resize(step * vm::SizeOf(dtype));
-  for (int64_t i = 0; i < step; ++i) Put(array, i, vm::IsFloat(dtype) ? std::uniform_real_distribution(-1.0, 1.0)(random) : Pick(random, -9, 9));
+  for (int64_t i = 0; i < step; ++i)
+    Put(array, i, vm::IsFloat(dtype) ? std::uniform_real_distribution(-1.0, 1.0)(random) : Pick(random, -9, 9));
   return array;
 }
 
-bool Case::Run(const char* name, const std::vector<Array*>& outputs, const std::vector<Array*>& inputs, const Attributes& given,
-               const std::vector<vm::Scalar>& scalars) try {
+bool Case::Run(const char* name, const std::vector<Array*>& outputs, const std::vector<Array*>& inputs,
+               const Attributes& given, const std::vector<vm::Scalar>& scalars) try {
   std::vector<Array*> arrays = outputs;
   arrays.insert(arrays.end(), inputs.begin(), inputs.end());
   session.options.announce(request_ = Describe(name, arrays, given));
   std::vector<npukit_operand> operands;
   for (const Array* array : arrays) {
-    if (array && !(session.info.dtypes & vm::Bit(array->dtype))) return session.Accepted({NPUKIT_DECLINED, "the device lacks a dtype"}, "");
-    operands.push_back(array ? npukit_operand{array->dtype, int32_t(array->sizes.size()), array->sizes.data(), array->strides.data()} : npukit_operand{0, -1, nullptr, nullptr});
+    if (array && !(session.info.dtypes & vm::Bit(array->dtype)))
+      return session.Accepted({NPUKIT_DECLINED, "the device lacks a dtype"}, "");
+    operands.push_back(
+        array ? npukit_operand{array->dtype, int32_t(array->sizes.size()), array->sizes.data(), array->strides.data()}
+              : npukit_operand{0, -1, nullptr, nullptr});
   }
   std::vector<npukit_attribute> attributes;
   for (const auto& [key, values] : given) attributes.push_back({key, values.size(), values.data()});
-  const npukit_kernel kernel = {sizeof kernel, 1, name, uint32_t(operands.size()), uint32_t(attributes.size()), operands.data(), attributes.data()};
+  const npukit_kernel kernel = {
+      sizeof kernel,    1, name, uint32_t(operands.size()), uint32_t(attributes.size()), operands.data(),
+      attributes.data()};
   npukit_plan* prepared;
   npukit_traits traits = {sizeof traits, 0, 0};
   if (!session.Accepted(session.driver.prepare_kernel(0, &kernel, &prepared, &traits), "prepare_kernel")) return false;
@@ -92,12 +107,16 @@ bool Case::Run(const char* name, const std::vector<Array*>& outputs, const std::
   std::vector<npukit_buffer> buffers;
   for (size_t i = 0; i < arrays.size(); ++i) {
     if (i < outputs.size()) Spoil(*arrays[i]);
-    guarded.emplace_back(session, arrays[i] ? arrays[i]->bytes : Bytes(), arrays[i] ? vm::SizeOf(arrays[i]->dtype) : 1, i < outputs.size() ? NPUKIT_WRITE : NPUKIT_READ);
+    guarded.emplace_back(session, arrays[i] ? arrays[i]->bytes : Bytes(), arrays[i] ? vm::SizeOf(arrays[i]->dtype) : 1,
+                         i < outputs.size() ? NPUKIT_WRITE : NPUKIT_READ);
     buffers.push_back(arrays[i] ? guarded[i].buffer : npukit_buffer{});
   }
-  const Guarded workspace(session, Bytes(traits.workspace_size, std::byte{0xFF}), session.info.alignment, NPUKIT_READ | NPUKIT_WRITE);
-  const npukit_kernel_launch launch = {sizeof launch, uint32_t(scalars.size()), 7, buffers.data(), scalars.data(), workspace.buffer};
-  if (!session.Accepted(session.driver.launch_kernel(session.stream.get(), prepared, &launch), "launch_kernel")) return false;
+  const Guarded workspace(session, Bytes(traits.workspace_size, std::byte{0xFF}), session.info.alignment,
+                          NPUKIT_READ | NPUKIT_WRITE);
+  const npukit_kernel_launch launch = {sizeof launch,  uint32_t(scalars.size()), 7,
+                                       buffers.data(), scalars.data(),           workspace.buffer};
+  if (!session.Accepted(session.driver.launch_kernel(session.stream.get(), prepared, &launch), "launch_kernel"))
+    return false;
   plan.reset();
   workspace.Read("the workspace");
   for (size_t i = 0; i < arrays.size(); ++i) {
@@ -120,9 +139,13 @@ bool Case::Run(const char* name, const std::vector<Array*>& outputs, const std::
 
 void Case::Compare(const char* name, const Array& array, const Numbers& indices, double expected, double scale) const {
   const DType dtype = array.dtype;
-  const double precision = dtype == NPUKIT_FLOAT64 ? 1e-13 : dtype == NPUKIT_FLOAT32 ? 4e-6 : dtype == NPUKIT_FLOAT16 ? 0x1p-10 : 0x1p-7;
+  const double precision = dtype == NPUKIT_FLOAT64   ? 1e-13
+                           : dtype == NPUKIT_FLOAT32 ? 4e-6
+                           : dtype == NPUKIT_FLOAT16 ? 0x1p-10
+                                                     : 0x1p-7;
   const double actual = array.At(indices);
-  if (scale == 0 ? actual == expected : std::abs(actual - expected) <= precision * std::max(std::abs(expected), scale)) return;
+  if (scale == 0 ? actual == expected : std::abs(actual - expected) <= precision * std::max(std::abs(expected), scale))
+    return;
   std::ostringstream out;
   out.precision(9);
   out << name << indices << " is " << actual << ", not " << expected << "\n" << request_;

@@ -37,8 +37,8 @@ class Case {
   Array New(DType dtype, const Numbers& sizes, bool gaps = true);
 
   // False if it was declined. A null operand is absent.
-  bool Run(const char* name, const std::vector<Array*>& outputs, const std::vector<Array*>& inputs, const Attributes& attributes,
-           const std::vector<vm::Scalar>& scalars = {});
+  bool Run(const char* name, const std::vector<Array*>& outputs, const std::vector<Array*>& inputs,
+           const Attributes& attributes, const std::vector<vm::Scalar>& scalars = {});
   // Within the dtype's precision, relative to the result or to `scale`, the size of a typical one.
   void Compare(const char* name, const Array& array, const Numbers& indices, double expected, double scale) const;
 

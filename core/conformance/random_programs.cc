@@ -22,7 +22,11 @@ Numbers RandomSizes(Random& random, int rank, int64_t& room) {
 class Generator {
  public:
   Generator(Random& random, Trial& t, uint32_t dtypes)
-      : random_(random), t_(t), dtypes_(dtypes), code_(t.code), reduces_(t.sizes.size() > t.parallel_rank || Chance(8)) {}
+      : random_(random),
+        t_(t),
+        dtypes_(dtypes),
+        code_(t.code),
+        reduces_(t.sizes.size() > t.parallel_rank || Chance(8)) {}
 
   void Build() {
     for (int i = Pick(random_, 1, 3); i > 0; --i) values_.push_back(Load());

@@ -26,7 +26,8 @@ void ExpectCode(npukit_code code, npukit_status status, const std::string& call)
   if (status.code != code) throw Failure(call + " gave " + Describe(status) + ", not " + Describe({code, nullptr}));
 }
 
-Session::Session(const npukit_driver& driver, Options options) : driver(driver), options(std::move(options)), info(DescribeFirst(driver)) {}
+Session::Session(const npukit_driver& driver, Options options)
+    : driver(driver), options(std::move(options)), info(DescribeFirst(driver)) {}
 
 std::shared_ptr<npukit_stream> Session::NewStream(uint32_t device) const {
   npukit_stream* made;
@@ -71,7 +72,8 @@ bool Session::Accepted(npukit_status status, const char* call) {
   return false;
 }
 
-Guarded::Guarded(const Session& session, const Bytes& contents, uint64_t alignment, uint32_t access) : session_(session) {
+Guarded::Guarded(const Session& session, const Bytes& contents, uint64_t alignment, uint32_t access)
+    : session_(session) {
   const uint64_t guard = session.options.guard, offset = guard ? (guard / alignment | 1) * alignment : 0;
   image_ = Pattern(offset, 1);
   image_.insert(image_.end(), contents.begin(), contents.end());
@@ -86,7 +88,8 @@ Bytes Guarded::Read(const std::string& name) const {
   const auto compare = [&](uint64_t begin, uint64_t end, const char* where) {
     const auto changed = std::mismatch(now.begin() + begin, now.begin() + end, image_.begin() + begin).first;
     if (changed == now.begin() + end) return;
-    throw Failure("byte " + std::to_string(changed - now.begin() - int64_t(buffer.offset)) + " of " + name + " was written, " + where);
+    throw Failure("byte " + std::to_string(changed - now.begin() - int64_t(buffer.offset)) + " of " + name +
+                  " was written, " + where);
   };
   const uint64_t end = buffer.offset + buffer.extent;
   compare(0, buffer.offset, "before its start");

@@ -61,7 +61,8 @@ void Order(const Session& session) {
     CALL(copy_on_device, stream.get(), memory.get(), kHalf, memory.get(), 0, kHalf);
     Write(session, stream.get(), memory.get(), -1);
     CALL(copy_on_device, stream.get(), memory.get(), 0, memory.get(), kHalf, sizeof(int));
-    if (round % 7 == 0) Expect(Read(session, stream.get(), memory.get()) == round + 600, "a stream's copies ran out of order");
+    if (round % 7 == 0)
+      Expect(Read(session, stream.get(), memory.get()) == round + 600, "a stream's copies ran out of order");
   }
 }
 
@@ -73,7 +74,8 @@ void PageableSource(Session& session) {
     CALL(wait_event, session.stream.get(), gate.event.get());
     CALL(copy_to_device, session.stream.get(), memory.get(), 0, source.data(), size, 0);
     std::ranges::fill(source, std::byte{0});
-    Expect(session.Download(memory.get(), size) == Pattern(size, 0), "copy_to_device read pageable memory after it had returned");
+    Expect(session.Download(memory.get(), size) == Pattern(size, 0),
+           "copy_to_device read pageable memory after it had returned");
   }
 }
 
@@ -115,8 +117,9 @@ void AcrossStreams(Session& session) {
     CALL(record_event, writer.get(), written.get());
     CALL(wait_event, session.stream.get(), written.get());
     reuses ? CALL(record_event, idle.get(), written.get()) : written.reset();
-    Expect(Read(session, session.stream.get(), memory.get()) == 42,
-           std::string("a stream did not wait for an event, which was then ") + (reuses ? "recorded again" : "destroyed"));
+    Expect(
+        Read(session, session.stream.get(), memory.get()) == 42,
+        std::string("a stream did not wait for an event, which was then ") + (reuses ? "recorded again" : "destroyed"));
   }
 }
 
@@ -150,7 +153,8 @@ void SharedStream(Session& session) {
       Write(session, session.stream.get(), memory.get(), 4 * i + thread);
       CALL(record_event, session.stream.get(), event.get());
       CALL(synchronize_event, event.get());
-      Expect(Read(session, session.stream.get(), memory.get()) == 4 * i + thread, "threads that share a stream got each other's values");
+      Expect(Read(session, session.stream.get(), memory.get()) == 4 * i + thread,
+             "threads that share a stream got each other's values");
     }
   });
 }
@@ -170,14 +174,15 @@ void Closing(Session& session) {
 }  // namespace
 
 void AddStreamChecks(Checks& checks) {
-  checks.insert(checks.end(), {{"streams.order", 0, Order},
-                               {"streams.pageable_source", 0, PageableSource},
-                               {"events.queries", 0, Queries},
-                               {"events.host_waits", 0, HostWaits},
-                               {"events.across_streams", 0, AcrossStreams},
-                               {"events.times", 0, Times},
-                               {"threads.own_streams", 0, [](Session& session) { InThreads([&](int) { Order(session); }); }},
-                               {"threads.shared_stream", 0, SharedStream}});
+  checks.insert(checks.end(),
+                {{"streams.order", 0, Order},
+                 {"streams.pageable_source", 0, PageableSource},
+                 {"events.queries", 0, Queries},
+                 {"events.host_waits", 0, HostWaits},
+                 {"events.across_streams", 0, AcrossStreams},
+                 {"events.times", 0, Times},
+                 {"threads.own_streams", 0, [](Session& session) { InThreads([&](int) { Order(session); }); }},
+                 {"threads.shared_stream", 0, SharedStream}});
 }
 
 void AddClosingCheck(Checks& checks) { checks.push_back({"exit.close", 0, Closing}); }

@@ -7,18 +7,22 @@ namespace {
 
 using std::to_string;
 
-double ElementOf(DType dtype, const std::byte* address) { return vm::AsDouble(vm::ValueType(dtype), vm::ReadElement(dtype, address)); }
+double ElementOf(DType dtype, const std::byte* address) {
+  return vm::AsDouble(vm::ValueType(dtype), vm::ReadElement(dtype, address));
+}
 
 std::string Show(DType dtype, const std::byte* address) {
   if (!vm::IsFloat(dtype)) return to_string(dtype == NPUKIT_BOOL ? int(*address) : vm::ReadElement(dtype, address).i);
   char text[32];
-  return {text, size_t(std::snprintf(text, sizeof text, "%.*g", dtype == NPUKIT_FLOAT64 ? 17 : 9, ElementOf(dtype, address)))};
+  return {text, size_t(std::snprintf(text, sizeof text, "%.*g", dtype == NPUKIT_FLOAT64 ? 17 : 9,
+                                     ElementOf(dtype, address)))};
 }
 
 bool Agree(DType dtype, const std::byte* ours, const std::byte* reference, Tolerance tolerance) {
   if (std::memcmp(ours, reference, vm::SizeOf(dtype)) == 0) return true;
   if (!vm::IsFloat(dtype)) return false;
-  const double a = ElementOf(dtype, ours), b = ElementOf(dtype, reference), size = std::max(std::abs(b), tolerance.scale);
+  const double a = ElementOf(dtype, ours), b = ElementOf(dtype, reference),
+               size = std::max(std::abs(b), tolerance.scale);
   if (std::isnan(a) || std::isnan(b)) return std::isnan(a) && std::isnan(b);
   if (tolerance.ulps == 0 || std::isinf(b)) return false;
   const bool single = dtype != NPUKIT_FLOAT64;
@@ -36,14 +40,17 @@ std::string Describe(const Trial& trial) {
   const npukit_launch launch = trial.launch();
   const npukit_program program = trial.code.program();
   const std::span sizes(trial.sizes);
-  std::string text = vm::Print(program) + "rows " + List(sizes.first(trial.parallel_rank)) + ", elements " + List(sizes.subspan(trial.parallel_rank));
+  std::string text = vm::Print(program) + "rows " + List(sizes.first(trial.parallel_rank)) + ", elements " +
+                     List(sizes.subspan(trial.parallel_rank));
   for (const vm::Instruction& instruction : vm::Instructions(program)) {
     if (!vm::UsesMap(instruction.opcode)) continue;
     const int64_t* map = vm::MapOf(launch, instruction.map);
-    text += "\nm" + to_string(instruction.map) + ": offset " + to_string(map[0]) + ", strides " + List({map + 1, sizes.size()});
+    text += "\nm" + to_string(instruction.map) + ": offset " + to_string(map[0]) + ", strides " +
+            List({map + 1, sizes.size()});
     if (instruction.opcode != NPUKIT_OP_LOAD || vm::IsGuarded(instruction) || std::ranges::count(sizes, 0)) continue;
     const auto dtype = DType(instruction.dtype);
-    text += "; b" + to_string(instruction.slot) + "[" + to_string(map[0]) + "] is " + Show(dtype, &trial.memory[instruction.slot][map[0] * vm::SizeOf(dtype)]);
+    text += "; b" + to_string(instruction.slot) + "[" + to_string(map[0]) + "] is " +
+            Show(dtype, &trial.memory[instruction.slot][map[0] * vm::SizeOf(dtype)]);
   }
   return text;
 }
@@ -52,7 +59,8 @@ std::vector<uint32_t> Accesses(const Trial& trial) {
   std::vector<uint32_t> accesses(trial.memory.size());
   const npukit_program program = trial.code.program();
   for (const vm::Instruction& instruction : vm::Instructions(program)) {
-    if (instruction.opcode == NPUKIT_OP_LOAD || instruction.opcode == NPUKIT_OP_ATOMIC) accesses[instruction.slot] |= NPUKIT_READ;
+    if (instruction.opcode == NPUKIT_OP_LOAD || instruction.opcode == NPUKIT_OP_ATOMIC)
+      accesses[instruction.slot] |= NPUKIT_READ;
     if (vm::IsWrite(instruction.opcode)) accesses[instruction.slot] |= NPUKIT_WRITE;
   }
   return accesses;
@@ -65,12 +73,14 @@ std::optional<std::string> FindProblem(Session& session, const Trial& trial, Tol
   const auto& [actual, fault] = *result;
   const auto [expected, expected_fault] = trial.Reference();
   // Which of several faults comes first is open.
-  if (!fault.kind != !expected_fault.kind) return "the fault is of kind " + to_string(fault.kind) + ", not " + to_string(expected_fault.kind);
+  if (!fault.kind != !expected_fault.kind)
+    return "the fault is of kind " + to_string(fault.kind) + ", not " + to_string(expected_fault.kind);
   for (size_t buffer = 0; buffer < actual.size(); ++buffer) {
     const DType dtype = trial.dtypes[buffer];
     for (size_t at = 0; at < actual[buffer].size(); at += vm::SizeOf(dtype)) {
       if (Agree(dtype, &actual[buffer][at], &expected[buffer][at], tolerance)) continue;
-      return "b" + to_string(buffer) + "[" + to_string(at / vm::SizeOf(dtype)) + "] is " + Show(dtype, &actual[buffer][at]) + ", not " + Show(dtype, &expected[buffer][at]);
+      return "b" + to_string(buffer) + "[" + to_string(at / vm::SizeOf(dtype)) + "] is " +
+             Show(dtype, &actual[buffer][at]) + ", not " + Show(dtype, &expected[buffer][at]);
     }
   }
   return "";
@@ -85,7 +95,8 @@ std::optional<std::pair<Trial::Memory, npukit_fault>> RunOnDriver(Session& sessi
   npukit_program program = trial.code.program();
   for (const vm::Instruction& instruction : vm::Instructions(program)) {
     const bool matters = vm::IsAccess(instruction.opcode) || vm::IsFloat(instruction.dtype);
-    if (matters && !(session.info.dtypes & vm::Bit(instruction.dtype))) return session.Accepted({NPUKIT_DECLINED, "the device lacks a dtype"}, ""), std::nullopt;
+    if (matters && !(session.info.dtypes & vm::Bit(instruction.dtype)))
+      return session.Accepted({NPUKIT_DECLINED, "the device lacks a dtype"}, ""), std::nullopt;
   }
   session.options.announce(Describe(trial));
   // Arguments are only borrowed, so these copies are wiped after each call.
@@ -101,7 +112,9 @@ std::optional<std::pair<Trial::Memory, npukit_fault>> RunOnDriver(Session& sessi
   std::vector<Guarded> guarded;
   std::vector<npukit_buffer> buffers;
   for (size_t i = 0; i < program.buffer_count; ++i)
-    buffers.push_back(guarded.emplace_back(session, accesses[i] ? trial.memory[i] : Bytes(), vm::SizeOf(trial.dtypes[i]), accesses[i]).buffer);
+    buffers.push_back(
+        guarded.emplace_back(session, accesses[i] ? trial.memory[i] : Bytes(), vm::SizeOf(trial.dtypes[i]), accesses[i])
+            .buffer);
   Numbers sizes = trial.sizes, maps = trial.maps;
   npukit_launch launch = trial.launch();
   launch.sizes = sizes.data(), launch.maps = maps.data(), launch.buffers = buffers.data();
@@ -127,7 +140,8 @@ void CheckTrial(Session& session, const Trial& trial, Tolerance tolerance) {
   if (!problem) {
     const std::vector<int> effects = EffectsOf(trial);
     for (const int effect : effects) {
-      if (const auto part = Keeping(trial, {effect}); EffectsOf(*part).size() < effects.size()) CheckTrial(session, *part, tolerance);
+      if (const auto part = Keeping(trial, {effect}); EffectsOf(*part).size() < effects.size())
+        CheckTrial(session, *part, tolerance);
     }
   } else if (!problem->empty()) {
     std::string last = *problem;

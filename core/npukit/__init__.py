@@ -5,6 +5,7 @@ import pkgutil as _pkgutil
 # Under Bazel each component is its own sys.path entry; wheels share a directory.
 __path__ = _pkgutil.extend_path(__path__, __name__)
 
+from _npukit import compat as _compat
 from _npukit import runtime as _runtime
 from _npukit.version import VERSION as __version__
 from npukit import _registration
@@ -27,3 +28,6 @@ def launch_counts() -> dict[str, int]:
 def reset_counts() -> None:
     """Sets both kinds of count to zero."""
     _runtime.reset_counts()
+
+
+_compat.load()

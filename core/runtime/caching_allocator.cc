@@ -41,7 +41,8 @@ Block* CachingAllocator::Allocate(uint64_t requested, Stream& stream) {
   std::unique_lock lock(mutex_);
   if (!awaiting_.empty()) CollectFinished(false);
   const uint64_t size = RoundUp(std::min(requested, UINT64_MAX / 2), std::max(kLeastBlock, device_.info.alignment));
-  const Key wanted = {stream.id, size <= kLargestSmallBlock ? Stats::kSmall : Stats::kLarge, graph ? graph->pool : 0, size, nullptr};
+  const Key wanted = {stream.id, size <= kLargestSmallBlock ? Stats::kSmall : Stats::kLarge, graph ? graph->pool : 0,
+                      size, nullptr};
   Block* block = TakeRecent(wanted);
   if (!block) block = Carve(wanted, stream);
   if (!block) {
@@ -139,9 +140,11 @@ std::vector<SegmentView> CachingAllocator::Segments() {
   MergeRecent();
   std::vector<SegmentView> views;
   for (const auto& [_, segment] : segments_) {
-    SegmentView& view = views.emplace_back(segment.size, segment.stream.id, segment.pool == Stats::kSmall, segment.graph_pool);
+    SegmentView& view =
+        views.emplace_back(segment.size, segment.stream.id, segment.pool == Stats::kSmall, segment.graph_pool);
     for (const Block* block = segment.first; block; block = block->after)
-      view.blocks.push_back({reinterpret_cast<uintptr_t>(block->address()), block->size, block->requested, block->state});
+      view.blocks.push_back(
+          {reinterpret_cast<uintptr_t>(block->address()), block->size, block->requested, block->state});
   }
   return views;
 }
@@ -157,7 +160,8 @@ Block* CachingAllocator::Find(const void* pointer) {
 
 Block* CachingAllocator::TakeRecent(const Key& wanted) {
   for (Block*& block : recent_) {
-    if (block && block->size == wanted.size && block->segment->stream.id == wanted.stream && block->segment->graph_pool == wanted.graph_pool)
+    if (block && block->size == wanted.size && block->segment->stream.id == wanted.stream &&
+        block->segment->graph_pool == wanted.graph_pool)
       return std::exchange(block, nullptr);
   }
   return nullptr;
@@ -192,7 +196,9 @@ Block* CachingAllocator::Carve(const Key& wanted, Stream& stream) {
 
 Block* CachingAllocator::TakeFree(const Key& wanted) {
   const auto found = free_.lower_bound(wanted);
-  if (found == free_.end() || found->first.stream != wanted.stream || found->first.pool != wanted.pool || found->first.graph_pool != wanted.graph_pool) return nullptr;
+  if (found == free_.end() || found->first.stream != wanted.stream || found->first.pool != wanted.pool ||
+      found->first.graph_pool != wanted.graph_pool)
+    return nullptr;
   Block* block = found->second;
   Withdraw(block);
   return block;
@@ -279,9 +285,10 @@ void CachingAllocator::Withdraw(Block* block) {
 }
 
 void CachingAllocator::CollectFinished(bool wait) {
-  std::erase_if(awaiting_, [&](Block* block) { 
+  std::erase_if(awaiting_, [&](Block* block) {
     const bool is_held = block->segment->descriptor >= 0 && block->segment->graphs > 0;
-    return !is_held && block->users.Finished(wait) && (Release(block), true); });
+    return !is_held && block->users.Finished(wait) && (Release(block), true);
+  });
 }
 
 void CachingAllocator::RemoveSegment(const Segment& segment) {

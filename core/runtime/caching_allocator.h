@@ -22,9 +22,9 @@ struct Segment {
   uint64_t size;
   MemoryStats::Pool pool;
   Block* first = nullptr;
-  int descriptor = -1;  // If it is shared with other processes. Such a segment is one block, and is never reused.
+  int descriptor = -1;      // If it is shared with other processes. Such a segment is one block, and is never reused.
   uint64_t graph_pool = 0;  // If only the captures that name this pool allocate from it.
-  int graphs = 0;  // How many have steps that use it.
+  int graphs = 0;           // How many have steps that use it.
 };
 
 // Part of a segment.

@@ -66,11 +66,13 @@ FallbackPolicy CurrentFallbackPolicy() {
 void CountFallback(Name& name, const std::string& reason) {
   const FallbackPolicy policy = CurrentFallbackPolicy();
   if (policy == FallbackPolicy::kError) {
-    throw Error(Error::kNotImplemented, name.text + " would run on the CPU, because " + reason + ". NPUKIT_FALLBACK=error forbids that: set it to warn or allow.");
+    throw Error(Error::kNotImplemented, name.text + " would run on the CPU, because " + reason +
+                                            ". NPUKIT_FALLBACK=error forbids that: set it to warn or allow.");
   }
   ++name.fallbacks;
   if (policy == FallbackPolicy::kWarn && !name.warned.exchange(true)) {
-    warn(name.text + " runs on the CPU, because " + reason + ". Set NPUKIT_FALLBACK to allow to silence this, or to error to forbid it.");
+    warn(name.text + " runs on the CPU, because " + reason +
+         ". Set NPUKIT_FALLBACK to allow to silence this, or to error to forbid it.");
   }
 }
 

@@ -8,7 +8,8 @@
 namespace npukit::runtime {
 namespace {
 
-constexpr npukit_status kFailed = {NPUKIT_OUT_OF_MEMORY, "an injected fault"}, kLost = {NPUKIT_DEVICE_LOST, "the device is lost"};
+constexpr npukit_status kFailed = {NPUKIT_OUT_OF_MEMORY, "an injected fault"},
+                        kLost = {NPUKIT_DEVICE_LOST, "the device is lost"};
 
 struct State final : Observer {
   bool IsDue(std::string_view met) {
@@ -76,7 +77,7 @@ npukit_driver WithFaults(const npukit_driver& below) {
   WRAP(prepare_kernel, UnlessLost)
   // clang-format on
 #undef WRAP
-  layer.allocate = Allocate;
+                          layer.allocate = Allocate;
   if (below.take_fault) layer.take_fault = TakeFault;
   return layer;
 }

@@ -71,7 +71,9 @@ Graph::~Graph() {
 }
 
 void Graph::Join(Stream& stream) {
-  if (&stream.device != &device) throw Error(Error::kRuntime, "A graph holds the work of one device, " + device.label() + ", and cannot take that of " + stream.device.label() + ".");
+  if (&stream.device != &device)
+    throw Error(Error::kRuntime, "A graph holds the work of one device, " + device.label() +
+                                     ", and cannot take that of " + stream.device.label() + ".");
   std::lock_guard lock(mutex_);
   if (Graph* other = nullptr; stream.capture.compare_exchange_strong(other, this)) {
     capturing_.push_back(&stream);
@@ -91,7 +93,8 @@ void Graph::Add(Step step) {
     if (buffer.allocation && held_[buffer.allocation]++ == 0) device.allocator.Hold(buffer.allocation, 1);
   }
   for (size_t i = 0; i < step.scalars.size(); ++i) {
-    if (auto randomness = BehindStandIn(step.scalars[i].i)) drawn_.push_back({steps_.size(), i, randomness, step.scalars[i].i});
+    if (auto randomness = BehindStandIn(step.scalars[i].i))
+      drawn_.push_back({steps_.size(), i, randomness, step.scalars[i].i});
   }
   steps_.push_back(std::move(step));
   ++size_;
@@ -112,14 +115,16 @@ void Graph::MakeMovable(Location start, uint64_t size, size_t first_step) {
 }
 
 void Graph::Replay(Stream& stream, std::span<const Location> places) {
-  if (&stream.device != &device || places.size() != places_) throw Error(Error::kValue, "The graph was captured for " + device.label() + ", or for other tensors.");
+  if (&stream.device != &device || places.size() != places_)
+    throw Error(Error::kValue, "The graph was captured for " + device.label() + ", or for other tensors.");
   std::lock_guard lock(mutex_);
   replaying_.insert(&stream);
   for (const auto& [step, index, place, offset] : moved_) {
     npukit_buffer& buffer = steps_[step].buffers[index];
     buffer.allocation = places[place].allocation, buffer.offset = places[place].offset + offset;
   }
-  for (const auto& [step, scalar, randomness, stand_in] : drawn_) steps_[step].scalars[scalar].i = ValueOf(stand_in, *randomness);
+  for (const auto& [step, scalar, randomness, stand_in] : drawn_)
+    steps_[step].scalars[scalar].i = ValueOf(stand_in, *randomness);
   for (const Step& step : steps_) Submit(stream, step);
 }
 
@@ -131,7 +136,9 @@ void Graph::Submit(Stream& stream, const Step& step) {
     case Work::kCopyOnDevice: return stream.CopyOnDevice(at(0), at(1), step.buffers[0].extent);
     case Work::kKernel: return device.launcher.Launch(stream, *step.op, step.plan, step.buffers, step.scalars);
     default:
-      device.launcher.Launch(stream, *step.op, step.executable, {sizeof(npukit_launch), step.parallel_rank, uint16_t(step.sizes.size()), 0, step.sizes.data(), step.maps.data(), step.buffers.data(), step.scalars.data()});
+      device.launcher.Launch(stream, *step.op, step.executable,
+                             {sizeof(npukit_launch), step.parallel_rank, uint16_t(step.sizes.size()), 0,
+                              step.sizes.data(), step.maps.data(), step.buffers.data(), step.scalars.data()});
   }
 }
 

@@ -74,14 +74,16 @@ bool Launcher::Launch(Stream& stream, Name& op, const npukit_program& program, c
   // An op mostly launches what it did last time, and that needs neither a hash nor a lock.
   thread_local std::vector<std::pair<const Launcher*, std::shared_ptr<const Executable>>> lasts(64);
   auto& [launcher, last] = lasts[op.id % 64];
-  if (launcher != this || Bytes(program.instructions, program.instruction_count) != Bytes(last->code.data(), last->code.size())) {
+  if (launcher != this ||
+      Bytes(program.instructions, program.instruction_count) != Bytes(last->code.data(), last->code.size())) {
     last = Load(op, program);
     launcher = this;
   }
   return Launch(stream, op, last, launch);
 }
 
-bool Launcher::Launch(Stream& stream, Name& op, const std::shared_ptr<const Executable>& executable, npukit_launch launch) {
+bool Launcher::Launch(Stream& stream, Name& op, const std::shared_ptr<const Executable>& executable,
+                      npukit_launch launch) {
   if (!executable->may_split) throw Declined(executable->refusal);
   const npukit_program& program = executable->program;
   launch.id = op.id;
@@ -104,9 +106,12 @@ bool Launcher::Launch(Stream& stream, Name& op, const std::shared_ptr<const Exec
 
 std::string Launcher::TryLaunch(Stream& stream, Name& op, const Executable& executable, const npukit_launch& launch) {
   if (!executable.refusal.empty()) return executable.refusal;
-  const Work work = {Work::kProgram, op, op, stream, {launch.buffers, executable.program.buffer_count}, {}, &executable.program, &launch};
-  const npukit_status status = Observed(work, [&] { return device_.driver.launch_program(stream.handle, executable.handle.get(), &launch); });
-  if (status.code == NPUKIT_DECLINED) return std::string("the driver declined to launch it: ") + (status.message ? status.message : "no reason");
+  const Work work = {Work::kProgram,      op,     op, stream, {launch.buffers, executable.program.buffer_count}, {},
+                     &executable.program, &launch};
+  const npukit_status status =
+      Observed(work, [&] { return device_.driver.launch_program(stream.handle, executable.handle.get(), &launch); });
+  if (status.code == NPUKIT_DECLINED)
+    return std::string("the driver declined to launch it: ") + (status.message ? status.message : "no reason");
   Check(status, "launch a program");
   op.launches.fetch_add(1, std::memory_order_relaxed);
   stream.Submitted();
@@ -135,10 +140,14 @@ std::shared_ptr<const Plan> Launcher::Prepare(const npukit_kernel& kernel) {
   return plan->refusal.empty() ? plan : nullptr;
 }
 
-void Launcher::Launch(Stream& stream, Name& op, const std::shared_ptr<const Plan>& plan, std::span<const npukit_buffer> buffers,
-                      std::span<const npukit_scalar> scalars) {
+void Launcher::Launch(Stream& stream, Name& op, const std::shared_ptr<const Plan>& plan,
+                      std::span<const npukit_buffer> buffers, std::span<const npukit_scalar> scalars) {
   if (Graph* graph = stream.capture) {
-    return graph->Add({.kind = Work::kKernel, .op = &op, .plan = plan, .buffers = {buffers.begin(), buffers.end()}, .scalars = {scalars.begin(), scalars.end()}});
+    return graph->Add({.kind = Work::kKernel,
+                       .op = &op,
+                       .plan = plan,
+                       .buffers = {buffers.begin(), buffers.end()},
+                       .scalars = {scalars.begin(), scalars.end()}});
   }
   npukit_kernel_launch launch = {sizeof launch, uint32_t(scalars.size()), op.id, buffers.data(), scalars.data(), {}};
   std::unique_ptr<Block, decltype(&CachingAllocator::Free)> workspace(nullptr, CachingAllocator::Free);

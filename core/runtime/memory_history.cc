@@ -29,7 +29,8 @@ struct Recorder final : Observer {
   void SegmentRemoved(const Block& block) override { Add("segment_free", block, block.size); }
 
   void AllocationFailed(const Stream& stream, uint64_t size) override {
-    Add("oom", stream, stream.device.allocator.FreeBytes(), size, StackIf(&MemoryHistory::Options::stacks_of_allocations));
+    Add("oom", stream, stream.device.allocator.FreeBytes(), size,
+        StackIf(&MemoryHistory::Options::stacks_of_allocations));
   }
 
   CallStack StackIf(bool MemoryHistory::Options::* wanted) {

@@ -86,7 +86,8 @@ void Notify(Method method, const Args&... args) {
 template <class Submit>
 npukit_status Observed(const Work& work, const Submit& submit) {
   const uint32_t taken = taken_seats.load(std::memory_order_acquire);
-  if (!taken) [[likely]] return submit();
+  if (!taken) [[likely]]
+    return submit();
   NotifySeats(taken, &Observer::Submitting, work);
   try {
     npukit_status status = submit();

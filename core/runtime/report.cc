@@ -13,10 +13,13 @@ struct Reporter final : Observer {
   }
 
   void Submitted(const Work& work, bool accepted) noexcept override {
-    if (work.kind == Work::kFallback && accepted) Add(report.fallbacks, {work.op.text, current_stack()}, Clock::now() - fallback_start);
+    if (work.kind == Work::kFallback && accepted)
+      Add(report.fallbacks, {work.op.text, current_stack()}, Clock::now() - fallback_start);
   }
 
-  void HostWaited(const char* why, std::chrono::nanoseconds duration) override { Add(report.waits, {why, current_stack()}, duration); }
+  void HostWaited(const char* why, std::chrono::nanoseconds duration) override {
+    Add(report.waits, {why, current_stack()}, duration);
+  }
 
   template <class Tallies>
   void Add(Tallies& tallies, typename Tallies::key_type key, std::chrono::nanoseconds duration) {
@@ -29,7 +32,8 @@ struct Reporter final : Observer {
   std::mutex mutex;
   Report report;
   Timeline timeline{[this](const Span& span) {
-    if (span.kind != Work::kFallback) Add(report.kernels, span.kernel->text, std::chrono::nanoseconds(span.end - span.start));
+    if (span.kind != Work::kFallback)
+      Add(report.kernels, span.kernel->text, std::chrono::nanoseconds(span.end - span.start));
   }};
 };
 

@@ -9,9 +9,9 @@
 #include "core/runtime/device.h"
 #include "core/runtime/driver_library.h"
 #include "core/runtime/exit.h"
+#include "core/runtime/fault_layer.h"
 #include "core/runtime/pinned_allocator.h"
 #include "core/runtime/profile_layer.h"
-#include "core/runtime/fault_layer.h"
 #include "core/runtime/report.h"
 #include "core/runtime/sanitizer.h"
 
@@ -111,7 +111,7 @@ void Start() {
   }
   if (stage == Stage::kForked) {
     throw Error(Error::kRuntime,
-                "Cannot re-initialize npu in forked subprocess. To use npu with multiprocessing, you must use the "
+                "Cannot re-initialize NPU in forked subprocess. To use npu with multiprocessing, you must use the "
                 "'spawn' start method, or fork before the device is first used.");
   }
   if (stage == Stage::kShutDown) throw Error(Error::kRuntime, "npu cannot be used while the process is exiting.");

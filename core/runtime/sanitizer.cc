@@ -56,8 +56,11 @@ Range RangeOf(const vm::Instruction& access, const npukit_launch& launch) {
   const npukit_buffer& buffer = launch.buffers[access.slot];
   const int64_t* map = vm::MapOf(launch, access.map);
   int64_t first = map[0], last = map[0];
-  for (int d = 0; d < launch.rank; ++d) (map[1 + d] < 0 ? first : last) += map[1 + d] * std::max<int64_t>(launch.sizes[d] - 1, 0);
-  const auto clamped = [&](int64_t element) { return buffer.offset + std::clamp<int64_t>(element * vm::SizeOf(access.dtype), 0, buffer.extent); };
+  for (int d = 0; d < launch.rank; ++d)
+    (map[1 + d] < 0 ? first : last) += map[1 + d] * std::max<int64_t>(launch.sizes[d] - 1, 0);
+  const auto clamped = [&](int64_t element) {
+    return buffer.offset + std::clamp<int64_t>(element * vm::SizeOf(access.dtype), 0, buffer.extent);
+  };
   if (vm::HasArg(access, 1)) first = 0, last = buffer.extent;
   return {buffer.allocation, clamped(first), clamped(last + 1), vm::IsWrite(access.opcode)};
 }
@@ -69,18 +72,22 @@ std::vector<Range> RangesOf(const Work& work) {
       if (vm::IsAccess(instruction.opcode)) ranges.push_back(RangeOf(instruction, *work.launch));
     }
   } else {
-    for (const auto& [allocation, offset, extent, access, _] : work.buffers) ranges.push_back({allocation, offset, offset + extent, bool(access & NPUKIT_WRITE)});
+    for (const auto& [allocation, offset, extent, access, _] : work.buffers)
+      ranges.push_back({allocation, offset, offset + extent, bool(access & NPUKIT_WRITE)});
   }
   std::erase_if(ranges, [](const Range& range) { return range.begin >= range.end; });
   return ranges;
 }
 
 std::string Describe(const char* when, const Origin& origin, bool writes) {
-  std::string text = std::string("\n\n") + when + origin.op + (writes ? " writes it on " : " reads it on ") + (origin.stream ? origin.stream->label() : "the host");
+  std::string text = std::string("\n\n") + when + origin.op + (writes ? " writes it on " : " reads it on ") +
+                     (origin.stream ? origin.stream->label() : "the host");
   if (origin.stack.empty()) return text + ", from a thread with no Python stack, such as autograd's.";
   text += ":";
-  for (auto frame = origin.stack.rend() - std::min(origin.stack.size(), kMostFrames); frame != origin.stack.rend(); ++frame)
-    text += "\n  File \"" + frame->function->file + "\", line " + std::to_string(frame->line) + ", in " + frame->function->name;
+  for (auto frame = origin.stack.rend() - std::min(origin.stack.size(), kMostFrames); frame != origin.stack.rend();
+       ++frame)
+    text += "\n  File \"" + frame->function->file + "\", line " + std::to_string(frame->line) + ", in " +
+            frame->function->name;
   return text;
 }
 
@@ -92,10 +99,14 @@ Error Race(const Access& earlier, const Origin& now, const Range& range) {
     remedy = "Wait for the copy first, with stream.synchronize() or event.synchronize(), or use another buffer.";
   } else if (earlier.was_freed) {
     what = "memory was freed and reused while another stream may still need it";
-    remedy = "Call tensor.record_stream(stream) for each stream that uses a tensor of another's, or make the streams wait for each other before the tensor is freed.";
+    remedy =
+        "Call tensor.record_stream(stream) for each stream that uses a tensor of another's, or make the streams wait "
+        "for each other before the tensor is freed.";
   }
-  return Error(Error::kRuntime, std::string("NPUKIT_SANITIZER found a race: ") + what + " (" + FormatSize(range.end - range.begin) + ")." +
-                                    Describe("First, ", *earlier.origin, earlier.writes) + Describe("Then, ", now, range.writes) + "\n\n" + remedy);
+  return Error(Error::kRuntime, std::string("NPUKIT_SANITIZER found a race: ") + what + " (" +
+                                    FormatSize(range.end - range.begin) + ")." +
+                                    Describe("First, ", *earlier.origin, earlier.writes) +
+                                    Describe("Then, ", now, range.writes) + "\n\n" + remedy);
 }
 
 class Sanitizer final : public Observer {
@@ -124,11 +135,26 @@ class Sanitizer final : public Observer {
     Check(range, origin, host_);
   }
 
-  void Recorded(const Event& event, const Stream& stream) override { std::lock_guard lock(mutex_); events_[&event] = ClockOf(stream); }
-  void Forgotten(const Event& event) override { std::lock_guard lock(mutex_); events_.erase(&event); }
-  void Awaited(const Stream& stream, const Event& event) override { std::lock_guard lock(mutex_); Merge(streams_[&stream], events_[&event]); }
-  void SawStream(const Stream& stream) override { std::lock_guard lock(mutex_); Merge(host_, streams_[&stream]); }
-  void SawEvent(const Event& event) override { std::lock_guard lock(mutex_); Merge(host_, events_[&event]); }
+  void Recorded(const Event& event, const Stream& stream) override {
+    std::lock_guard lock(mutex_);
+    events_[&event] = ClockOf(stream);
+  }
+  void Forgotten(const Event& event) override {
+    std::lock_guard lock(mutex_);
+    events_.erase(&event);
+  }
+  void Awaited(const Stream& stream, const Event& event) override {
+    std::lock_guard lock(mutex_);
+    Merge(streams_[&stream], events_[&event]);
+  }
+  void SawStream(const Stream& stream) override {
+    std::lock_guard lock(mutex_);
+    Merge(host_, streams_[&stream]);
+  }
+  void SawEvent(const Event& event) override {
+    std::lock_guard lock(mutex_);
+    Merge(host_, events_[&event]);
+  }
 
   // The allocator waits for the streams that were recorded, so their accesses cannot meet the next owner's.
   void Freeing(const Block& block) override {
@@ -148,7 +174,10 @@ class Sanitizer final : public Observer {
     shadows_[nullptr].Set(range.begin, range.end, {});
   }
 
-  void SegmentRemoved(const Block& block) override { std::lock_guard lock(mutex_); shadows_.erase(block.segment->allocation); }
+  void SegmentRemoved(const Block& block) override {
+    std::lock_guard lock(mutex_);
+    shadows_.erase(block.segment->allocation);
+  }
 
  private:
   // What the host has seen comes before whatever it submits next.

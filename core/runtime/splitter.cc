@@ -30,7 +30,8 @@ void WriteStep(vm::Builder& step, Instruction instruction, const vm::Builder& wh
   }
   instruction.scope = NPUKIT_ROW, instruction.slot = 0, instruction.map = vm::UsesMap(instruction.opcode);
   const vm::Value result = step.Append(instruction);
-  if (vm::DefinesValue(instruction.opcode)) step.Store({slot, instruction.opcode == NPUKIT_OP_REDUCE, result.type()}, result);
+  if (vm::DefinesValue(instruction.opcode))
+    step.Store({slot, instruction.opcode == NPUKIT_OP_REDUCE, result.type()}, result);
 }
 
 class Splitter {
@@ -65,19 +66,25 @@ class Splitter {
   }
 
   // What is uniform is kept for each row.
-  Numbers SizesOf(int scope) const { return {launch_.sizes, launch_.sizes + (scope == NPUKIT_ELEMENT ? launch_.rank : launch_.parallel_rank)}; }
+  Numbers SizesOf(int scope) const {
+    return {launch_.sizes, launch_.sizes + (scope == NPUKIT_ELEMENT ? launch_.rank : launch_.parallel_rank)};
+  }
   int64_t CountOf(int scope) const {
     const Numbers sizes = SizesOf(scope);
     return std::reduce(sizes.begin(), sizes.end(), int64_t{1}, std::multiplies());
   }
   int64_t RowLength() const { return CountOf(NPUKIT_ELEMENT) / CountOf(NPUKIT_ROW); }
 
-  Numbers MapOf(const Instruction& i) const { return {vm::MapOf(launch_, i.map), vm::MapOf(launch_, i.map) + 1 + SizesOf(i.scope).size()}; }
+  Numbers MapOf(const Instruction& i) const {
+    return {vm::MapOf(launch_, i.map), vm::MapOf(launch_, i.map) + 1 + SizesOf(i.scope).size()};
+  }
 
   Dense Argument(int id, int scope) {
     const Instruction& source = code_[id];
     const DType type = vm::ValueType(source.dtype);
-    if (IsKnown(source)) return steps_.Fill(type, source.opcode == NPUKIT_OP_SCALAR ? launch_.scalars[source.slot] : source.immediate, CountOf(scope));
+    if (IsKnown(source))
+      return steps_.Fill(type, source.opcode == NPUKIT_OP_SCALAR ? launch_.scalars[source.slot] : source.immediate,
+                         CountOf(scope));
     if (scope != NPUKIT_ELEMENT || source.scope == NPUKIT_ELEMENT) return values_[id];
     const Dense spread = steps_.New(type, CountOf(scope));
     const Numbers sizes = {CountOf(NPUKIT_ROW), RowLength()};
@@ -94,21 +101,26 @@ class Splitter {
     for (const int arg : instruction.args) {
       if (arg != NPUKIT_NO_VALUE) operands.push_back(Argument(arg, scope)), operands.back().buffer.access = NPUKIT_READ;
     }
-    const Dense result = vm::DefinesValue(op) ? operands.emplace_back(steps_.New(vm::ValueType(instruction.dtype), CountOf(instruction.scope))) : Dense();
+    const Dense result =
+        vm::DefinesValue(op)
+            ? operands.emplace_back(steps_.New(vm::ValueType(instruction.dtype), CountOf(instruction.scope)))
+            : Dense();
     vm::Builder step;
     WriteStep(step, instruction, code_);
     if (Folds(instruction)) {
       steps_.Run(step, operands, {{CountOf(NPUKIT_ROW), RowLength()}, {{0, RowLength(), 1}, {0, 1, 0}}, 1});
     } else {
       const Numbers sizes = SizesOf(scope);
-      steps_.Run(step, operands, Merged(sizes, {DenseMap(sizes), vm::UsesMap(op) ? MapOf(instruction) : DenseMap(sizes)}));
+      steps_.Run(step, operands,
+                 Merged(sizes, {DenseMap(sizes), vm::UsesMap(op) ? MapOf(instruction) : DenseMap(sizes)}));
     }
     return result;
   }
 
   bool IsWritten(const npukit_buffer& a) const {
     return std::ranges::any_of(buffers_, [&](const npukit_buffer& b) {
-      return b.access & NPUKIT_WRITE && a.allocation == b.allocation && a.offset < b.offset + b.extent && b.offset < a.offset + a.extent;
+      return b.access & NPUKIT_WRITE && a.allocation == b.allocation && a.offset < b.offset + b.extent &&
+             b.offset < a.offset + a.extent;
     });
   }
 
@@ -129,7 +141,8 @@ class Splitter {
   void Store(const Instruction& store) {
     const auto dtype = DType(store.dtype);
     const Numbers sizes = SizesOf(store.scope);
-    const Dense raw = steps_.Convert(Argument(store.args[0], store.scope), vm::ValueType(dtype), dtype, CountOf(store.scope));
+    const Dense raw =
+        steps_.Convert(Argument(store.args[0], store.scope), vm::ValueType(dtype), dtype, CountOf(store.scope));
     steps_.Move(dtype, sizes, buffers_[store.slot], MapOf(store), raw.buffer, DenseMap(sizes));
   }
 
@@ -148,7 +161,8 @@ MustFinish::~MustFinish() { --must_finish; }
 void CheckSplits(Device& device, const Name& op, const npukit_program& program, const npukit_launch& launch) {
   if (must_finish) return;
   if (std::reduce(launch.sizes, launch.sizes + launch.rank, int64_t{1}, std::multiplies()) > kMostPoints)
-    throw Declined("the driver declined its program, and over 2^28 points are too many to run an instruction at a time");
+    throw Declined(
+        "the driver declined its program, and over 2^28 points are too many to run an instruction at a time");
   vm::Builder whole;
   vm::ExpandCompoundReductions(program, whole);
   const auto code = vm::Instructions(whole.program());
@@ -156,13 +170,16 @@ void CheckSplits(Device& device, const Name& op, const npukit_program& program, 
   for (size_t id = 0; id < code.size(); ++id) {
     const Instruction& instruction = code[id];
     const auto dtype = DType(instruction.dtype), type = vm::ValueType(dtype);
-    const bool converts = vm::IsAccess(instruction.opcode) && IsNarrow(instruction) && !vm::IsGuarded(instruction) && instruction.opcode != NPUKIT_OP_ATOMIC;
+    const bool converts = vm::IsAccess(instruction.opcode) && IsNarrow(instruction) && !vm::IsGuarded(instruction) &&
+                          instruction.opcode != NPUKIT_OP_ATOMIC;
     if (!live[id] || !(converts || IsArithmetic(instruction))) continue;
     vm::Builder step;
     if (!converts) WriteStep(step, instruction, whole);
-    if (converts) vm::IsWrite(instruction.opcode) ? WriteConversion(step, type, dtype) : WriteConversion(step, dtype, type);
+    if (converts)
+      vm::IsWrite(instruction.opcode) ? WriteConversion(step, type, dtype) : WriteConversion(step, dtype, type);
     if (const std::string refusal = device.launcher.Load(op, step.program())->refusal; !refusal.empty()) {
-      throw Declined(device.label() + " lacks " + std::string(vm::kOpcodes[instruction.opcode].name) + "." + std::string(vm::kDTypes[dtype].name) + " (" + refusal + ")");
+      throw Declined(device.label() + " lacks " + std::string(vm::kOpcodes[instruction.opcode].name) + "." +
+                     std::string(vm::kDTypes[dtype].name) + " (" + refusal + ")");
     }
   }
 }

@@ -33,10 +33,13 @@ Space Merged(const Numbers& sizes, const std::vector<Numbers>& maps) {
   for (const Numbers& map : maps) space.maps.push_back({map[0]});
   for (size_t d = 0; d < sizes.size(); ++d) {
     if (sizes[d] == 1) continue;
-    const auto continues = [&](const Numbers& merged, const Numbers& map) { return uint64_t(merged.back()) == uint64_t(map[1 + d]) * sizes[d]; };
+    const auto continues = [&](const Numbers& merged, const Numbers& map) {
+      return uint64_t(merged.back()) == uint64_t(map[1 + d]) * sizes[d];
+    };
     const bool joins = !space.sizes.empty() && std::ranges::equal(space.maps, maps, continues);
     (joins ? space.sizes.back() : space.sizes.emplace_back(1)) *= sizes[d];
-    for (size_t m = 0; m < maps.size(); ++m) (joins ? space.maps[m].back() : space.maps[m].emplace_back()) = maps[m][1 + d];
+    for (size_t m = 0; m < maps.size(); ++m)
+      (joins ? space.maps[m].back() : space.maps[m].emplace_back()) = maps[m][1 + d];
   }
   if (space.sizes.empty()) {
     space.sizes = {1};
@@ -45,7 +48,9 @@ Space Merged(const Numbers& sizes, const std::vector<Numbers>& maps) {
   return space;
 }
 
-void WriteConversion(vm::Builder& step, vm::DType from, vm::DType to) { step.Store({1, 1, to}, step.Load({0, 0, from})); }
+void WriteConversion(vm::Builder& step, vm::DType from, vm::DType to) {
+  step.Store({1, 1, to}, step.Load({0, 0, from}));
+}
 
 Dense Steps::New(vm::DType dtype, int64_t count) {
   const uint64_t size = count * vm::SizeOf(dtype);
@@ -71,7 +76,8 @@ Dense Steps::Convert(const Dense& values, vm::DType from, vm::DType to, int64_t 
   return converted;
 }
 
-void Steps::Move(vm::DType dtype, const Numbers& sizes, const npukit_buffer& to, const Numbers& to_map, npukit_buffer from, const Numbers& from_map) {
+void Steps::Move(vm::DType dtype, const Numbers& sizes, const npukit_buffer& to, const Numbers& to_map,
+                 npukit_buffer from, const Numbers& from_map) {
   const Space space = Merged(sizes, {from_map, to_map});
   const auto copy = [&] { return TryCopies(vm::SizeOf(dtype), space, from, to); };
   if (space.is_contiguous() && copy()) return;
@@ -91,19 +97,22 @@ bool Steps::TryCopies(int element_size, const Space& space, const npukit_buffer&
     int64_t source = space.maps[0][0], target = space.maps[1][0];
     for (int64_t d = std::ssize(outer) - 1, rest = run; d >= 0; rest /= outer[d--])
       source += rest % outer[d] * space.maps[0][1 + d], target += rest % outer[d] * space.maps[1][1 + d];
-    stream_.CopyOnDevice(At(to, target * element_size), At(from, source * element_size), (has_runs ? space.sizes.back() : 1) * element_size);
+    stream_.CopyOnDevice(At(to, target * element_size), At(from, source * element_size),
+                         (has_runs ? space.sizes.back() : 1) * element_size);
   }
   return true;
 }
 
-void Steps::Run(const vm::Builder& step, const std::vector<Dense>& operands, const Space& space, vm::Scalar scalar, const std::function<bool()>& otherwise) {
+void Steps::Run(const vm::Builder& step, const std::vector<Dense>& operands, const Space& space, vm::Scalar scalar,
+                const std::function<bool()>& otherwise) {
   const auto rank = uint16_t(space.sizes.size()), parallel_rank = uint16_t(rank - space.reduced_rank);
   if (std::count(space.sizes.begin(), space.sizes.begin() + parallel_rank, 0)) return;
   Numbers maps;
   for (const Numbers& map : space.maps) maps.insert(maps.end(), map.begin(), map.end());
   std::vector<npukit_buffer> buffers;
   for (const Dense& operand : operands) buffers.push_back(operand.buffer);
-  const npukit_launch launch = {sizeof launch, parallel_rank, rank, op_.id, space.sizes.data(), maps.data(), buffers.data(), &scalar};
+  const npukit_launch launch = {sizeof launch,      parallel_rank, rank,           op_.id,
+                                space.sizes.data(), maps.data(),   buffers.data(), &scalar};
   const auto loaded = stream_.device.launcher.Load(op_, step.program());
   const std::string refusal = stream_.device.launcher.TryLaunch(stream_, op_, *loaded, launch);
   if (refusal.empty()) return void(deterministic &= !loaded->traits.nondeterministic);

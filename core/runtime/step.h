@@ -34,7 +34,8 @@ class Steps {
   Dense New(vm::DType dtype, int64_t count);
   Dense Fill(vm::DType type, vm::Scalar value, int64_t count);
   Dense Convert(const Dense& values, vm::DType from, vm::DType to, int64_t count);
-  void Move(vm::DType dtype, const Numbers& sizes, const npukit_buffer& to, const Numbers& to_map, npukit_buffer from, const Numbers& from_map);
+  void Move(vm::DType dtype, const Numbers& sizes, const npukit_buffer& to, const Numbers& to_map, npukit_buffer from,
+            const Numbers& from_map);
   // With `otherwise`, that is tried before the interpreter.
   void Run(const vm::Builder& step, const std::vector<Dense>& operands, const Space& space, vm::Scalar scalar = {},
            const std::function<bool()>& otherwise = nullptr);
@@ -44,7 +45,9 @@ class Steps {
  private:
   bool TryCopies(int element_size, const Space& space, const npukit_buffer& from, const npukit_buffer& to);
   void Interpret(const npukit_program& program, const npukit_launch& launch, const std::string& reason);
-  Location At(const npukit_buffer& buffer, uint64_t skipped = 0) const { return {&stream_.device, buffer.allocation, buffer.offset + skipped}; }
+  Location At(const npukit_buffer& buffer, uint64_t skipped = 0) const {
+    return {&stream_.device, buffer.allocation, buffer.offset + skipped};
+  }
 
   Stream& stream_;
   Name& op_;

@@ -18,9 +18,13 @@ npukit_stream* CreateStream(const Device& device, int priority) {
   return handle;
 }
 
-npukit_buffer BufferAt(Location location, uint64_t size, uint32_t access) { return {location.allocation, location.offset, size, access, 0}; }
+npukit_buffer BufferAt(Location location, uint64_t size, uint32_t access) {
+  return {location.allocation, location.offset, size, access, 0};
+}
 
-std::span<const std::byte> HostBytes(const void* address, uint64_t size) { return {static_cast<const std::byte*>(address), size}; }
+std::span<const std::byte> HostBytes(const void* address, uint64_t size) {
+  return {static_cast<const std::byte*>(address), size};
+}
 
 }  // namespace
 
@@ -117,7 +121,9 @@ void Stream::AllowWait(const char* why) const {
 }
 
 void Stream::RefuseCapture(const std::string& what) const {
-  if (capture) throw Error(Error::kRuntime, what + " is not permitted while " + label() + " is capturing a graph. Move it out of the capture.");
+  if (capture)
+    throw Error(Error::kRuntime,
+                what + " is not permitted while " + label() + " is capturing a graph. Move it out of the capture.");
 }
 
 std::string Stream::label() const { return "stream " + std::to_string(id) + " of " + device.label(); }
@@ -148,8 +154,11 @@ void Stream::CopyToDevice(Location target, const void* source, uint64_t size) {
     if (!pinned) RefuseCapture("A copy from memory that is not pinned");
     return graph->Add({.kind = Work::kCopyToDevice, .op = &name, .buffers = {buffer}, .pinned = Pinned().Hold(source)});
   }
-  const auto copy = [&] { return device.driver.copy_to_device(handle, target.allocation, target.offset, source, size, pinned); };
-  Check(Observed({Work::kCopyToDevice, name, name, *this, {&buffer, 1}, HostBytes(source, pinned ? size : 0)}, copy), "copy to the device");
+  const auto copy = [&] {
+    return device.driver.copy_to_device(handle, target.allocation, target.offset, source, size, pinned);
+  };
+  Check(Observed({Work::kCopyToDevice, name, name, *this, {&buffer, 1}, HostBytes(source, pinned ? size : 0)}, copy),
+        "copy to the device");
   Submitted();
 }
 
@@ -160,9 +169,11 @@ void Stream::CopyToHost(void* target, Location source, uint64_t size, bool non_b
   const bool queued = non_blocking && Pinned().RecordStream(target, *this);
   const npukit_buffer buffer = BufferAt(source, size, NPUKIT_READ);
   if (!queued) AllowWait(kWhy);
-  if (Graph* graph = capture) return graph->Add({.kind = Work::kCopyToHost, .op = &name, .buffers = {buffer}, .pinned = Pinned().Hold(target)});
+  if (Graph* graph = capture)
+    return graph->Add({.kind = Work::kCopyToHost, .op = &name, .buffers = {buffer}, .pinned = Pinned().Hold(target)});
   const auto copy = [&] { return device.driver.copy_to_host(handle, target, source.allocation, source.offset, size); };
-  Check(Observed({Work::kCopyToHost, name, name, *this, {&buffer, 1}, HostBytes(target, queued ? size : 0)}, copy), "copy to the host");
+  Check(Observed({Work::kCopyToHost, name, name, *this, {&buffer, 1}, HostBytes(target, queued ? size : 0)}, copy),
+        "copy to the host");
   if (queued) return Submitted();
   TimeWait(kWhy, [&] { Drain(); });
   Notify(&Observer::SawStream, *this);
@@ -178,7 +189,8 @@ void Stream::CopyOnDevice(Location target, Location source, uint64_t size) {
     return graph->Add({.kind = Work::kCopyOnDevice, .op = &name, .buffers = {buffers[0], buffers[1]}});
   }
   const npukit_status status = Observed({Work::kCopyOnDevice, name, name, *this, buffers}, [&] {
-    return device.driver.copy_on_device(handle, target.allocation, target.offset, source.allocation, source.offset, size);
+    return device.driver.copy_on_device(handle, target.allocation, target.offset, source.allocation, source.offset,
+                                        size);
   });
   if (status.code != NPUKIT_DECLINED) {
     Check(status, "copy on the device");

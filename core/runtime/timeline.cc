@@ -23,7 +23,15 @@ std::unique_ptr<Event> MarkOn(Stream& stream) {
 void Timeline::Submitting(const Work& work) {
   thread_local const int thread = syscall(SYS_gettid);
   const bool copies = work.kind >= Work::kCopyToDevice && work.kind <= Work::kCopyOnDevice;
-  const Span span = {work.kind, &work.op, &work.kernel, &work.stream, copies ? work.buffers[0].extent : 0, thread, label_ ? label_() : 0, Now(), 0};
+  const Span span = {work.kind,
+                     &work.op,
+                     &work.kernel,
+                     &work.stream,
+                     copies ? work.buffers[0].extent : 0,
+                     thread,
+                     label_ ? label_() : 0,
+                     Now(),
+                     0};
   Pending pending = {span, MarkOn(work.stream), nullptr};
   std::lock_guard lock(mutex_);
   open_.insert_or_assign(&work, std::move(pending));

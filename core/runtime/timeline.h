@@ -24,7 +24,8 @@ struct Span {
 class NPUKIT_API Timeline final : public Observer {
  public:
   // `take` gets each span once it is over, one at a time.
-  explicit Timeline(std::function<void(const Span&)> take, uint64_t (*label)() = nullptr) : take_(std::move(take)), label_(label) {}
+  explicit Timeline(std::function<void(const Span&)> take, uint64_t (*label)() = nullptr)
+      : take_(std::move(take)), label_(label) {}
 
   // Waits for the work so far.
   void Flush();

@@ -15,7 +15,9 @@ from core.tests.support import PROFILE, output_of
 def step():
     """From the host's numbers to the new weights, on the host again."""
     torch.manual_seed(0)
-    model = nn.Sequential(nn.Embedding(9, 8), nn.Conv1d(4, 4, 1), nn.LayerNorm(8), nn.GELU(), nn.Dropout(), nn.Linear(8, 3))
+    model = nn.Sequential(
+        nn.Embedding(9, 8), nn.Conv1d(4, 4, 1), nn.LayerNorm(8), nn.GELU(), nn.Dropout(), nn.Linear(8, 3)
+    )
     optimizer = torch.optim.AdamW(model.to("npu").parameters(), fused=True)
     tokens = torch.randint(9, (2, 4)).pin_memory().to("npu", non_blocking=True)
     y = model(tokens)[None]

@@ -52,7 +52,10 @@ def test_replays_draw_the_numbers_that_eager_calls_would():
 
 def test_a_whole_training_step():
     torch.manual_seed(0)
-    model, x = nn.Sequential(nn.Conv1d(2, 4, 3), nn.BatchNorm1d(4), nn.GELU(), nn.Linear(6, 3)).to("npu"), torch.randn(5, 2, 8).to("npu")
+    model, x = (
+        nn.Sequential(nn.Conv1d(2, 4, 3), nn.BatchNorm1d(4), nn.GELU(), nn.Linear(6, 3)).to("npu"),
+        torch.randn(5, 2, 8).to("npu"),
+    )
 
     def stepper(model):
         optimizer = torch.optim.AdamW(model.parameters(), 0.01, fused=True)

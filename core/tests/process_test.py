@@ -90,7 +90,7 @@ def test_fork_works_before_first_use_and_gives_an_error_after():
             in_child(action)
         print(y[0, 0].item())
     """
-    refusal = ["Cannot re-initialize npu in forked subprocess", "0"]
+    refusal = ["Cannot re-initialize NPU in forked subprocess", "0"]
     assert output_of(code).splitlines() == ["2.0", "0", *refusal * 4, "[1.0, 1.0]", "0", "700.0"]
 
 

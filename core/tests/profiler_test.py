@@ -42,7 +42,10 @@ def test_the_trace_has_a_row_for_each_stream_and_links_to_the_ops(profiled):
     work = [event for event in events if event.get("cat") in ("kernel", "gpu_memcpy")]
     rows = {event["name"]: event["tid"] for event in work}
     assert rows.items() >= {"exp": side, "matmul": 0, "copy to device": 0, "CPU fallback: aten::_fft_r2c": 0}.items()
-    assert {event["args"]["name"] for event in events if event["name"] == "thread_name"} >= {"stream 0", f"stream {side}"}
+    assert {event["args"]["name"] for event in events if event["name"] == "thread_name"} >= {
+        "stream 0",
+        f"stream {side}",
+    }
     ops = {event["args"]["External id"]: event for event in events if event.get("cat") == "cpu_op"}
     arrows = {(event["ph"], event["id"]) for event in events if event.get("cat") == "ac2g"}
     for event in work:
@@ -54,7 +57,9 @@ def test_the_trace_has_a_row_for_each_stream_and_links_to_the_ops(profiled):
 def test_only_what_is_asked_for_is_recorded():
     def kernels(**options):
         found = []
-        with profile(on_trace_ready=lambda done: found.append([e.name for e in done.events()].count("neg")), **options) as profiler:
+        with profile(
+            on_trace_ready=lambda done: found.append([e.name for e in done.events()].count("neg")), **options
+        ) as profiler:
             for _ in range(6):
                 torch.ones(3, device="npu").neg()
                 profiler.step()
@@ -97,7 +102,11 @@ def test_the_history_is_as_long_as_is_asked(history):
     for _ in range(9):
         leak()
     trace = torch.npu.memory._snapshot()["device_traces"][0]
-    assert [(entry["action"], entry["frames"]) for entry in trace] == [("free_requested", []), ("alloc", []), ("free_requested", [])]
+    assert [(entry["action"], entry["frames"]) for entry in trace] == [
+        ("free_requested", []),
+        ("alloc", []),
+        ("free_requested", []),
+    ]
     with pytest.raises(ValueError, match="enabled is 'on'"):
         history("on")
 
@@ -130,7 +139,12 @@ def test_hidden_waits(wait, request):
 
 
 def test_the_report_names_the_lines(tmp_path):
-    lines = ["import torch", "x = torch.ones(1024, 1024, device='npu')", "for _ in range(3): (x @ x).sum().item()", "torch.fft.rfft(x[0])"]
+    lines = [
+        "import torch",
+        "x = torch.ones(1024, 1024, device='npu')",
+        "for _ in range(3): (x @ x).sum().item()",
+        "torch.fft.rfft(x[0])",
+    ]
     (script := tmp_path / "job.py").write_text("\n".join([*lines, "raise SystemExit(7)"]))
     result = run_python("-m", "npukit", "run", "--report", sys.executable, script)
     expected = r"Kernels by time\n.* 3x  matmul\n(?s:.*)Fallbacks\n.* 1x  aten::_fft_r2c, at \S*job.py:4\n"

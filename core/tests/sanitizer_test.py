@@ -213,7 +213,9 @@ RACES = {
 @pytest.mark.parametrize("race", RACES)
 def test_a_race_is_caught(race):
     first, second, remedy = RACES[race]
-    with pytest.raises(RuntimeError, match=f"(?s)found a race.*First, {first}.*Then, {second}.*in {race.__name__}.*{remedy}"):
+    with pytest.raises(
+        RuntimeError, match=f"(?s)found a race.*First, {first}.*Then, {second}.*in {race.__name__}.*{remedy}"
+    ):
         race(torch.npu.Stream(), mended=False)
 
 

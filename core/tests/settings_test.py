@@ -70,7 +70,7 @@ def test_a_control_group_limits_the_cores(group, files, tmp_path, monkeypatch):
         ("NPUKIT_VISIBLE_DEVICES", "0;1", "different numbers"),
         ("NPUKIT_LAUNCH_BLOCKING", "yes", "0 or 1"),
         ("NPUKIT_SANITIZER", "on", "0 or 1"),
-        ("NPUKIT_PROFILE", "discreet", "discrete, programs-only, copy-only or the path"),
+        ("NPUKIT_PROFILE", "discreet", "discrete, programs-only, copy-only, ascend-like or the path"),
     ],
 )
 def test_a_bad_value_names_the_variable_the_value_and_the_choices(variable, value, choices):

@@ -21,7 +21,13 @@ def work(seed, streams, mail, deadline):
         with torch.npu.stream(stream):
             if not held or (action < 0.25 and len(held) < 8):
                 value = chance.randrange(100)
-                held.append((torch.full([chance.choice(SIZES)], value, dtype=torch.int32, device="npu"), value, stream.record_event()))
+                held.append(
+                    (
+                        torch.full([chance.choice(SIZES)], value, dtype=torch.int32, device="npu"),
+                        value,
+                        stream.record_event(),
+                    )
+                )
                 continue
             x, value, ready = held.pop(chance.randrange(len(held)))
             # A copy between devices reads on the source's current stream.

@@ -42,7 +42,8 @@ npukit_buffer BufferOf(const Tensor& tensor, uint32_t access) {
 Tensor Staging::OnDevice(const Tensor& tensor, bool reads, bool writes) {
   if (writes) outputs.push_back(tensor);
   if (stream_) tensor.record_stream(*stream_);
-  if (stream_ && runtime::taken_seats && tensor.numel() > 0) buffers.push_back(BufferOf(tensor, writes ? NPUKIT_WRITE : NPUKIT_READ));
+  if (stream_ && runtime::taken_seats && tensor.numel() > 0)
+    buffers.push_back(BufferOf(tensor, writes ? NPUKIT_WRITE : NPUKIT_READ));
   if (tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg()) return held_.emplace_back(tensor);
   const Tensor dense = held_.emplace_back(at::empty(tensor.sizes(), tensor.options()));
   if (reads) dense.copy_(tensor);
@@ -86,8 +87,8 @@ c10::intrusive_ptr<Work> Queue::Submit(c10::Device device, const Call& call, boo
   runtime::Device& owner = runtime::GetDevice(device.index());
   const runtime::Stream& current = owner.current_stream();
   if (current.capture) current.RefuseCapture("npuccl's " + call.name);
-  const bool is_next = is_awaited && !runtime::taken_seats && !call.launch && owner.info.host_addressable && current.id == 0 &&
-                       current.Query() && worker_.idle() &&
+  const bool is_next = is_awaited && !runtime::taken_seats && !call.launch && owner.info.host_addressable &&
+                       current.id == 0 && current.Query() && worker_.idle() &&
                        std::ranges::all_of(streams_, [](auto& entry) { return entry.second->Query(); });
   return is_next ? RunHere(call, device) : QueueOnDevice(call, device);
 }

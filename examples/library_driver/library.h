@@ -20,32 +20,32 @@ typedef void chip_kernel(int64_t rows, int64_t length, void* out, void* const* i
     for (int64_t i = 0; i < rows; ++i) ((Out*)out)[i] = (result);              \
   }
 
-#define REDUCTION(name, Out, Total, identity, step)                            \
-  static void name(int64_t rows, int64_t length, void* out, void* const* in) { \
-    for (int64_t row = 0; row < rows; ++row) {                                 \
-      Total total = (identity);                                                \
+#define REDUCTION(name, Out, Total, identity, step)                               \
+  static void name(int64_t rows, int64_t length, void* out, void* const* in) {    \
+    for (int64_t row = 0; row < rows; ++row) {                                    \
+      Total total = (identity);                                                   \
       for (int64_t i = row * length; i < (row + 1) * length; ++i) total = (step); \
-      ((Out*)out)[row] = total;                                                \
-    }                                                                          \
+      ((Out*)out)[row] = total;                                                   \
+    }                                                                             \
   }
 
 /* `Wrapping` is the type whose arithmetic cannot overflow. */
-#define ARITHMETIC(suffix, T, Wrapping, Total, lowest, highest)                       \
-  ELEMENTWISE(fill_##suffix, T, *(const T*)in[0])                                     \
-  ELEMENTWISE(neg_##suffix, T, -(Wrapping)A(T))                                       \
-  ELEMENTWISE(add_##suffix, T, (Wrapping)A(T) + B(T))                                 \
-  ELEMENTWISE(sub_##suffix, T, (Wrapping)A(T) - B(T))                                 \
-  ELEMENTWISE(mul_##suffix, T, (Wrapping)A(T) * B(T))                                 \
-  ELEMENTWISE(fma_##suffix, T, (Wrapping)A(T) * B(T) + C(T))                          \
-  ELEMENTWISE(max_##suffix, T, A(T) != A(T) || A(T) > B(T) ? A(T) : B(T))             \
-  ELEMENTWISE(eq_##suffix, flag, A(T) == B(T))                                        \
-  ELEMENTWISE(ne_##suffix, flag, A(T) != B(T))                                        \
-  ELEMENTWISE(lt_##suffix, flag, A(T) < B(T))                                         \
-  ELEMENTWISE(le_##suffix, flag, A(T) <= B(T))                                        \
-  ELEMENTWISE(select_##suffix, T, A(flag) ? B(T) : C(T))                              \
-  ELEMENTWISE(from_flag_##suffix, T, A(flag) != 0)                                    \
-  ELEMENTWISE(to_flag_##suffix, flag, A(T) != 0)                                      \
-  REDUCTION(sum_##suffix, T, Total, 0, total + A(T))                                  \
+#define ARITHMETIC(suffix, T, Wrapping, Total, lowest, highest)                           \
+  ELEMENTWISE(fill_##suffix, T, *(const T*)in[0])                                         \
+  ELEMENTWISE(neg_##suffix, T, -(Wrapping)A(T))                                           \
+  ELEMENTWISE(add_##suffix, T, (Wrapping)A(T) + B(T))                                     \
+  ELEMENTWISE(sub_##suffix, T, (Wrapping)A(T) - B(T))                                     \
+  ELEMENTWISE(mul_##suffix, T, (Wrapping)A(T) * B(T))                                     \
+  ELEMENTWISE(fma_##suffix, T, (Wrapping)A(T) * B(T) + C(T))                              \
+  ELEMENTWISE(max_##suffix, T, A(T) != A(T) || A(T) > B(T) ? A(T) : B(T))                 \
+  ELEMENTWISE(eq_##suffix, flag, A(T) == B(T))                                            \
+  ELEMENTWISE(ne_##suffix, flag, A(T) != B(T))                                            \
+  ELEMENTWISE(lt_##suffix, flag, A(T) < B(T))                                             \
+  ELEMENTWISE(le_##suffix, flag, A(T) <= B(T))                                            \
+  ELEMENTWISE(select_##suffix, T, A(flag) ? B(T) : C(T))                                  \
+  ELEMENTWISE(from_flag_##suffix, T, A(flag) != 0)                                        \
+  ELEMENTWISE(to_flag_##suffix, flag, A(T) != 0)                                          \
+  REDUCTION(sum_##suffix, T, Total, 0, total + A(T))                                      \
   REDUCTION(least_##suffix, T, T, highest, total != total || total < A(T) ? total : A(T)) \
   REDUCTION(greatest_##suffix, T, T, lowest, total != total || total > A(T) ? total : A(T))
 
@@ -72,7 +72,7 @@ ELEMENTWISE(not_flag, flag, !A(flag))
 ELEMENTWISE(and_flag, flag, A(flag) && B(flag))
 ELEMENTWISE(or_flag, flag, A(flag) || B(flag))
 ELEMENTWISE(eq_flag, flag, !A(flag) == !B(flag))
-REDUCTION(all_flag, flag, flag, 1, total && A(flag))
+REDUCTION(all_flag, flag, flag, 1, total&& A(flag))
 REDUCTION(any_flag, flag, flag, 0, total || A(flag))
 
 typedef struct {
@@ -81,12 +81,14 @@ typedef struct {
 } chip_matrix;
 
 /* out = alpha * a @ b + beta * bias, where `bias.data` may be NULL. */
-static void chip_gemm(int64_t m, int64_t n, int64_t k, float alpha, float beta, chip_matrix out, chip_matrix a, chip_matrix b, chip_matrix bias) {
+static void chip_gemm(int64_t m, int64_t n, int64_t k, float alpha, float beta, chip_matrix out, chip_matrix a,
+                      chip_matrix b, chip_matrix bias) {
   for (int64_t i = 0; i < m; ++i) {
     for (int64_t j = 0; j < n; ++j) {
       float sum = 0;
       for (int64_t l = 0; l < k; ++l) sum += a.data[i * a.down + l * a.across] * b.data[l * b.down + j * b.across];
-      out.data[i * out.down + j * out.across] = alpha * sum + (bias.data ? beta * bias.data[i * bias.down + j * bias.across] : 0);
+      out.data[i * out.down + j * out.across] =
+          alpha * sum + (bias.data ? beta * bias.data[i * bias.down + j * bias.across] : 0);
     }
   }
 }

@@ -6,7 +6,9 @@
 #include "library.h"
 
 static npukit_status declined(const char* reason) { return (npukit_status){NPUKIT_DECLINED, reason}; }
-static char* start_of(const npukit_buffer* buffer) { return buffer->allocation ? buffer->allocation->bytes + buffer->offset : NULL; }
+static char* start_of(const npukit_buffer* buffer) {
+  return buffer->allocation ? buffer->allocation->bytes + buffer->offset : NULL;
+}
 
 /* ---- Tier 0: memory is a handle, and few dtypes compute. */
 
@@ -17,7 +19,8 @@ static npukit_status describe_chip(uint32_t device, npukit_device_info* info) {
   return ok;
 }
 
-static npukit_status allocate_handle(uint32_t device, uint64_t size, npukit_allocation** out_allocation, void** out_address) {
+static npukit_status allocate_handle(uint32_t device, uint64_t size, npukit_allocation** out_allocation,
+                                     void** out_address) {
   void* hidden;
   return allocate(device, size, out_allocation, &hidden);
 }
@@ -61,20 +64,26 @@ struct npukit_executable {
 };
 
 static int is_plain(const npukit_instruction* access, npukit_opcode opcode, npukit_scope scope) {
-  return access->opcode == opcode && access->scope == scope && access->args[1] == NPUKIT_NO_VALUE && access->args[2] == NPUKIT_NO_VALUE;
+  return access->opcode == opcode && access->scope == scope && access->args[1] == NPUKIT_NO_VALUE &&
+         access->args[2] == NPUKIT_NO_VALUE;
 }
 
-static npukit_status load_program(uint32_t device, const npukit_program* program, npukit_executable** out_executable, npukit_traits* out_traits) {
+static npukit_status load_program(uint32_t device, const npukit_program* program, npukit_executable** out_executable,
+                                  npukit_traits* out_traits) {
   const uint32_t loads = program->instruction_count - 2;
   if (loads > 3) return declined("it is not one instruction");
   const npukit_instruction *code = program->instructions, *work = &code[loads], *store = &code[loads + 1];
   const npukit_scope scope = work->opcode == NPUKIT_OP_REDUCE ? NPUKIT_ELEMENT : NPUKIT_ROW;
   int fits = is_plain(store, NPUKIT_OP_STORE, NPUKIT_ROW) && store->args[0] == loads && store->dtype == work->dtype;
-  for (uint32_t i = 0; i < 3; ++i) fits &= i < loads ? is_plain(&code[i], NPUKIT_OP_LOAD, scope) && work->args[i] == i : work->args[i] == NPUKIT_NO_VALUE;
+  for (uint32_t i = 0; i < 3; ++i)
+    fits &=
+        i < loads ? is_plain(&code[i], NPUKIT_OP_LOAD, scope) && work->args[i] == i : work->args[i] == NPUKIT_NO_VALUE;
   if (!fits) return declined("it is not one instruction");
 
   for (const offer* it = offers; it < offers + sizeof offers / sizeof *offers; ++it) {
-    if (it->opcode != work->opcode || it->mode != work->mode || it->output != work->dtype || it->input != (loads ? work - 1 : work)->dtype) continue;
+    if (it->opcode != work->opcode || it->mode != work->mode || it->output != work->dtype ||
+        it->input != (loads ? work - 1 : work)->dtype)
+      continue;
     if (!(*out_executable = malloc(sizeof **out_executable))) return no_memory;
     **out_executable = (npukit_executable){.kernel = it->kernel, .loads = loads};
     memcpy((*out_executable)->code, code, program->instruction_count * sizeof *code);
@@ -91,7 +100,8 @@ static int locate(const npukit_instruction* access, const npukit_launch* launch,
   const int size = access->dtype == NPUKIT_BOOL ? 1 : access->dtype == NPUKIT_INT64 ? 8 : 4;
   *out_address = start_of(&launch->buffers[access->slot]) + map[0] * size;
   int64_t step = 1;
-  for (int d = (access->scope == NPUKIT_ROW ? launch->parallel_rank : launch->rank) - 1; d >= 0; step *= launch->sizes[d--]) {
+  for (int d = (access->scope == NPUKIT_ROW ? launch->parallel_rank : launch->rank) - 1; d >= 0;
+       step *= launch->sizes[d--]) {
     if (launch->sizes[d] > 1 && map[1 + d] != step) return 0;
   }
   return 1;
@@ -123,16 +133,19 @@ struct npukit_plan {
   uint32_t operands;
 };
 
-static npukit_status prepare_kernel(uint32_t device, const npukit_kernel* kernel, npukit_plan** out_plan, npukit_traits* out_traits) {
+static npukit_status prepare_kernel(uint32_t device, const npukit_kernel* kernel, npukit_plan** out_plan,
+                                    npukit_traits* out_traits) {
   if (strcmp(kernel->name, "matmul") || kernel->version != 1) return declined("the library has only matmul");
   const npukit_operand* operands = kernel->operands;
-  npukit_plan plan = {operands[0].sizes[0], operands[0].sizes[1], operands[0].sizes[2], operands[1].sizes[2], .alpha = 1, .beta = 1};
+  npukit_plan plan = {operands[0].sizes[0], operands[0].sizes[1], operands[0].sizes[2],
+                      operands[1].sizes[2], .alpha = 1,           .beta = 1};
   for (const npukit_attribute* it = kernel->attributes; it < kernel->attributes + kernel->attribute_count; ++it) {
     if (strcmp(it->name, "alpha") && strcmp(it->name, "beta")) return declined("unknown attribute");
     *(strcmp(it->name, "alpha") ? &plan.beta : &plan.alpha) = it->values[0].f64;
   }
   for (const npukit_operand* it = operands; it < operands + kernel->operand_count && it->rank >= 0; ++it) {
-    if (it->dtype != NPUKIT_FLOAT32 || (it->strides[1] > 1 && it->strides[2] > 1)) return declined("gemm takes rows or columns of float32");
+    if (it->dtype != NPUKIT_FLOAT32 || (it->strides[1] > 1 && it->strides[2] > 1))
+      return declined("gemm takes rows or columns of float32");
     memcpy(plan.strides[plan.operands++], it->strides, sizeof plan.strides[0]);
   }
   if (!(*out_plan = malloc(sizeof plan))) return no_memory;

@@ -190,7 +190,7 @@ def test_subgraphs_share_the_set_up_and_each_program_is_printed():
         check(function, sign * randn(8).abs(), randn(8))
     torch._dynamo.reset()
     _, (code,) = run_and_get_code(torch.compile(function, fullgraph=True), randn(8), randn(8))
-    assert code.count("import allocate") == code.count("import torch\n") == code.count("AsyncCompile()") == 1
+    assert code.count("inductor._launching import") == code.count("import torch\n") == code.count("AsyncCompile()") == 1
     assert PROFILE == "copy-only" or all(f" = {op}.float32 %" in code for op in ("sin", "cos", "tanh", "reduce.sum"))
 
 
@@ -253,3 +253,10 @@ def test_dtypes_that_programs_lack(monkeypatch):
     x = randn(4, 6)
     torch.testing.assert_close(torch.compile(function, fullgraph=True)(x), function(x))
     assert npukit.fallback_counts()
+
+
+def test_an_op_that_is_left_to_eager_mode_is_not_compiled_from_inside():
+    x = torch.tensor([2.0, 1, 2, 1, 1], device="npu")
+    npukit.reset_counts()
+    assert torch.compile(lambda x: x.unique())(x).tolist() == [1, 2]
+    assert not any(name.startswith("fused_") for name in npukit.launch_counts())

@@ -56,6 +56,7 @@ FUSED = {
     "layer norm": lambda x, i: F.layer_norm(x + x.sin(), (12,)),
     "argmax of a transpose": lambda x, i: x.transpose(0, 2).argmax(),
     "max with its place": lambda x, i: x.round().max(2),
+    "any and all of no dimension": lambda x, i: ((x > 0).any(()), (x > 1).all(())),
     "any": lambda x, i: (x > 2).any(2),
     "gathered rows": lambda x, i: x[i - 3].sin(),
     "gathered elements": lambda x, i: x.gather(2, i.expand(6, 10, -1)) * 2,

@@ -27,7 +27,7 @@ def case(name):
     return pytest.param(name, marks=[pytest.mark.xfail(reason=reason, strict=True)] if reason else [])
 
 
-@pytest.mark.parametrize("name", map(case, CHOSEN))
+@pytest.mark.parametrize("name", list(map(case, CHOSEN)))
 def test_results_and_gradients(name, monkeypatch):
     # Dynamo cannot trace how the database seeds a random op.
     monkeypatch.setattr(database, "wrapper_set_seed", lambda op, *args, **kwargs: op(*args, **kwargs))

@@ -1,6 +1,9 @@
 package(default_visibility = ["//visibility:public"])
 
-exports_files(["LICENSE", "lib/libclblast.so"])
+exports_files([
+    "LICENSE",
+    "lib/libclblast.so",
+])
 
 cc_library(
     name = "headers",

@@ -25,20 +25,21 @@ REQUIREMENTS = HERE / "requirements.txt"
 RATTLER = "py-rattler==0.30.0"
 CHANNELS = ["conda-forge"]
 SUBDIRS = ["linux-64", "noarch"]
-ENVIRONMENTS = {"conda": [
-    "bazel ==7.7.1",
-    "buildifier",
-    "doctest",
-    "gxx_impl_linux-64 13.*",
-    "libhwy ==1.4.0",
-    "onednn ==3.13.4 threadpool_*",
-    "patchelf",
-    "python 3.11.*",
-    "sysroot_linux-64 ==2.28",
-],
-"opencl": ["clblast", "opencl-headers"],
-# Only tests need this one, which is large.
-"pocl": ["ocl-icd", "pocl-cpu 7.*"],
+ENVIRONMENTS = {
+    "conda": [
+        "bazel ==7.7.1",
+        "buildifier",
+        "doctest",
+        "gxx_impl_linux-64 13.*",
+        "libhwy ==1.4.0",
+        "onednn ==3.13.4 threadpool_*",
+        "patchelf",
+        "python 3.11.*",
+        "sysroot_linux-64 ==2.28",
+    ],
+    "opencl": ["clblast", "opencl-headers"],
+    # Only tests need this one, which is large.
+    "pocl": ["ocl-icd", "pocl-cpu 7.*"],
 }
 
 

@@ -35,8 +35,8 @@ def _wheel_impl(ctx):
     for contents in [target[_ContentsInfo] for target in ctx.attr.contents]:
         inputs += contents.files
 
-        # A wheel of several components holds those that they need.
-        requires = [item for item in contents.requires if len(ctx.attr.contents) == 1 or not item.startswith("npukit-")]
+        # The wheel of all components holds those that they need.
+        requires = [item for item in contents.requires if ctx.attr.distribution != "npukit" or not item.startswith("npukit-")]
         args.add_all(requires, before_each = "--requires")
         for flag, groups in [("--extra", contents.extras), ("--entry-point", contents.entry_points)]:
             for group, items in groups.items():

@@ -16,9 +16,17 @@ MARKS = {"passed": ".", "declined": "-", "failed": "F"}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("driver", nargs="?", metavar="DRIVER", help="a name or a path (default: NPUKIT_DRIVER, or host)")
+    parser.add_argument(
+        "driver", nargs="?", metavar="DRIVER", help="a name or a path (default: NPUKIT_DRIVER, or host)"
+    )
     parser.add_argument("--only", action="append", metavar="PATTERN", help="checks to run, such as 'instructions.*'")
-    parser.add_argument("--timeout", type=positive, default=120, metavar="SECONDS", help="after which a silent driver has hung (default: %(default)s)")
+    parser.add_argument(
+        "--timeout",
+        type=positive,
+        default=120,
+        metavar="SECONDS",
+        help="after which a silent driver has hung (default: %(default)s)",
+    )
     parser.add_argument("--junit", type=Path, metavar="FILE", help="also write the results there, as JUnit XML")
 
 

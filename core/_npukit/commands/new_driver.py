@@ -41,5 +41,9 @@ def main(options: argparse.Namespace) -> None:
     except OSError as error:
         raise CommandError(f"Cannot write to {folder}: {error.strerror}.") from error
     library = shlex.quote(str(folder / f"lib{name}.so"))
-    steps = [f"make -C {shlex.quote(str(folder))}", f"npukit conform {library}", f"npukit run --driver {library} --fallback allow python YOUR_SCRIPT"]
+    steps = [
+        f"make -C {shlex.quote(str(folder))}",
+        f"npukit conform {library}",
+        f"npukit run --driver {library} --fallback allow python YOUR_SCRIPT",
+    ]
     print(f'Wrote the driver "{name}" to {folder}. Next:', *steps, sep="\n  ")

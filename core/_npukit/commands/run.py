@@ -1,9 +1,11 @@
-"""Run an unchanged program, in which `import torch` registers npu."""
+"""Run an unchanged program, in which `import torch` registers npu, and `torch_npu` can be imported."""
 
 import argparse
 import os
 import signal
+import sys
 
+from _npukit import compat
 from _npukit.commands import CommandError, open_driver
 
 FLAGS = {
@@ -27,6 +29,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND...", help="such as: python train.py")
 
 
+def offer_torch_npu() -> None:
+    """Through the environment, so that child processes get it too."""
+    if (found := compat.importable()) and not compat.is_ours(found):
+        print(f"npukit: {compat.THEIRS.format(found.parent)}", file=sys.stderr)
+    elif not found and (folder := compat.folder()):
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(folder)]))
+
+
 def main(options: argparse.Namespace) -> None:
     command = options.command[1:] if options.command[:1] == ["--"] else options.command
     if not command or not command[0]:
@@ -40,6 +50,7 @@ def main(options: argparse.Namespace) -> None:
         if (os.sep in value or "." in value) and os.path.isfile(value):
             os.environ[variable] = os.path.abspath(value)  # The program may change its directory.
     open_driver()
+    offer_torch_npu()
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and the command would inherit that.
         signal.signal(number, signal.SIG_DFL)
     try:

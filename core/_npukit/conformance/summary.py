@@ -8,7 +8,10 @@ from xml.etree import ElementTree
 from _npukit.conformance.runner import Result
 
 TIERS = ("memory, copies, streams and events", "programs", "named kernels")
-ENTRIES = {1: "load_program, launch_program, unload_program and take_fault", 2: "prepare_kernel, launch_kernel and destroy_plan"}
+ENTRIES = {
+    1: "load_program, launch_program, unload_program and take_fault",
+    2: "prepare_kernel, launch_kernel and destroy_plan",
+}
 
 
 def tier_reached(results: list[Result]) -> int | None:
@@ -44,7 +47,10 @@ def conclusion(results: list[Result], is_whole: bool) -> str:
     if is_whole:
         tier = tier_reached(results)
         lines.append("Reached no tier." if tier is None else f"Reached tier {tier}: {TIERS[tier]}.")
-        lines += ["Next:", *(textwrap.fill(step, 100, initial_indent="  ", subsequent_indent="    ") for step in next_steps(results))]
+        lines += [
+            "Next:",
+            *(textwrap.fill(step, 100, initial_indent="  ", subsequent_indent="    ") for step in next_steps(results)),
+        ]
     return "\n".join(lines)
 
 

@@ -1,4 +1,4 @@
-"""worker.py LIBRARY DESCRIPTOR: runs each check that it reads the name of, and writes lines of JSON to the descriptor."""
+"""worker.py LIBRARY DESCRIPTOR: runs each check whose name it reads, and writes JSON to the descriptor."""
 
 import ctypes
 import json

@@ -28,7 +28,9 @@ static const npukit_status bad_range = {NPUKIT_INVALID, "a copy leaves its alloc
 
 static uint32_t device_count;
 
-static uint64_t memory_of_device(void) { return (uint64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / device_count; }
+static uint64_t memory_of_device(void) {
+  return (uint64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / device_count;
+}
 
 static npukit_status open_driver(const npukit_options* options, uint32_t* out_device_count) {
   *out_device_count = device_count = options->devices;
@@ -80,19 +82,22 @@ static int holds(const npukit_allocation* allocation, uint64_t offset, uint64_t 
   return size <= allocation->size && offset <= allocation->size - size;
 }
 
-static npukit_status copy_to_device(npukit_stream* stream, npukit_allocation* target, uint64_t offset, const void* source, uint64_t size, int32_t pinned) {
+static npukit_status copy_to_device(npukit_stream* stream, npukit_allocation* target, uint64_t offset,
+                                    const void* source, uint64_t size, int32_t pinned) {
   if (!holds(target, offset, size)) return bad_range;
   memcpy(target->bytes + offset, source, size);
   return ok;
 }
 
-static npukit_status copy_to_host(npukit_stream* stream, void* target, npukit_allocation* source, uint64_t offset, uint64_t size) {
+static npukit_status copy_to_host(npukit_stream* stream, void* target, npukit_allocation* source, uint64_t offset,
+                                  uint64_t size) {
   if (!holds(source, offset, size)) return bad_range;
   memcpy(target, source->bytes + offset, size);
   return ok;
 }
 
-static npukit_status copy_on_device(npukit_stream* stream, npukit_allocation* target, uint64_t target_offset, npukit_allocation* source, uint64_t source_offset, uint64_t size) {
+static npukit_status copy_on_device(npukit_stream* stream, npukit_allocation* target, uint64_t target_offset,
+                                    npukit_allocation* source, uint64_t source_offset, uint64_t size) {
   if (!holds(target, target_offset, size) || !holds(source, source_offset, size)) return bad_range;
   memcpy(target->bytes + target_offset, source->bytes + source_offset, size);
   return ok;

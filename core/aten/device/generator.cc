@@ -12,7 +12,8 @@ namespace {
 
 class Philox final : public c10::GeneratorImpl {
  public:
-  explicit Philox(c10::Device device, int64_t seed = c10::default_rng_seed_val) : GeneratorImpl(device, c10::DispatchKeySet(c10::DispatchKey::PrivateUse1)), state_{seed, 0} {}
+  explicit Philox(c10::Device device, int64_t seed = c10::default_rng_seed_val)
+      : GeneratorImpl(device, c10::DispatchKeySet(c10::DispatchKey::PrivateUse1)), state_{seed, 0} {}
 
   void set_current_seed(uint64_t seed) override { RefuseCapture(), state_ = {int64_t(seed), 0}; }
   uint64_t current_seed() const override { return state_.seed; }
@@ -24,7 +25,9 @@ class Philox final : public c10::GeneratorImpl {
     state_.offset = offset;
   }
 
-  PhiloxState Advance(int64_t offsets) { return {state_.seed, int64_t(std::exchange(state_.offset, uint64_t(state_.offset) + offsets))}; }
+  PhiloxState Advance(int64_t offsets) {
+    return {state_.seed, int64_t(std::exchange(state_.offset, uint64_t(state_.offset) + offsets))};
+  }
 
   uint64_t seed() override {
     set_current_seed(c10::detail::getNonDeterministicRandom(true));
@@ -52,7 +55,9 @@ class Philox final : public c10::GeneratorImpl {
   // A replay would not repeat the change, and so would draw other numbers than the program means.
   void RefuseCapture() const {
     if (!runtime::IsRunning() || device().index() >= runtime::DeviceCount()) return;
-    TORCH_CHECK(!Capture::Current(device().index()), "A generator's state cannot be set while a graph is being captured. Give checkpoint() preserve_rng_state=False, or move it out of the capture.");
+    TORCH_CHECK(!Capture::Current(device().index()),
+                "A generator's state cannot be set while a graph is being captured. Give checkpoint() "
+                "preserve_rng_state=False, or move it out of the capture.");
   }
 
   Philox* clone_impl() const override {

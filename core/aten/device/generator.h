@@ -16,8 +16,8 @@ struct PhiloxState {
 // An op may use this many offsets, from the one that it is given. CUDA's generators move in fours too.
 inline constexpr int kOffsetsPerOp = 4;
 
-// Takes an op's share from the generator, or from the device's own if there is none. During a capture these are stand-ins,
-// which only a launch's scalars may hold: see runtime::Randomness.
+// Takes an op's share from the generator, or from the device's own if there is none. During a capture these are
+// stand-ins, which only a launch's scalars may hold: see runtime::Randomness.
 PhiloxState Reserve(const std::optional<at::Generator>& generator, c10::Device device, int64_t ops = 1);
 
 }  // namespace npukit::aten

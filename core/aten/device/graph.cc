@@ -14,7 +14,8 @@ PhiloxState Capture::Draw(const at::Generator& generator) {
   std::lock_guard lock(mutex_);
   auto source = std::ranges::find(sources_, generator, &Source::generator);
   if (source == sources_.end()) source = sources_.insert(source, {generator, runtime::Randomness::New()});
-  return {source->randomness->SeedStandIn(), source->randomness->OffsetStandIn(std::exchange(source->used, source->used + kOffsetsPerOp))};
+  return {source->randomness->SeedStandIn(),
+          source->randomness->OffsetStandIn(std::exchange(source->used, source->used + kOffsetsPerOp))};
 }
 
 void Capture::Run(std::span<const runtime::Location> places) {
@@ -29,7 +30,9 @@ void Capture::Run(std::span<const runtime::Location> places) {
 void NpuGraph::capture_begin(at::MempoolId_t pool, at::GraphCaptureMode) {
   TORCH_CHECK(!capture_, "This graph has been captured already. Call reset() first, or make a new one.");
   ended_ = false;
-  Translated([&] { capture_ = std::make_unique<Capture>(DeviceOf(-1).current_stream(), pool.second ? pool.second : Capture::NewPool()); });
+  Translated([&] {
+    capture_ = std::make_unique<Capture>(DeviceOf(-1).current_stream(), pool.second ? pool.second : Capture::NewPool());
+  });
 }
 
 void NpuGraph::capture_end() {

@@ -189,7 +189,10 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> AttentionBackward(
   const Tensor grad_query = NewHeads(query, query.size(3)), grad_key = NewHeads(key, key.size(3));
   const Tensor grad_value = NewHeads(value, value.size(3));
   // The forward may have been captured, and this not.
-  const auto read = [&](const Tensor& saved) { return Capture::Current(query.get_device()) ? saved.item<int64_t>() : runtime::Randomness::Resolve(saved.item<int64_t>()); };
+  const auto read = [&](const Tensor& saved) {
+    return Capture::Current(query.get_device()) ? saved.item<int64_t>()
+                                                : runtime::Randomness::Resolve(saved.item<int64_t>());
+  };
   const Heads heads(query, key, value, mask, dropout, causal, scale, {read(seed), read(offset)});
   heads.Backward(grad_query, grad_key, grad_value, grad, out, log_sum);
   return {grad_query, grad_key, grad_value, {}};

@@ -18,11 +18,13 @@ namespace {
 class Replayer {
  public:
   // The inputs have a storage each. Outputs on the CPU are the numbers that attention saves for its backward.
-  Replayer(std::shared_ptr<NpuGraph> graph, const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs) : graph_(std::move(graph)) {
+  Replayer(std::shared_ptr<NpuGraph> graph, const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs)
+      : graph_(std::move(graph)) {
     std::vector<c10::Storage> storages;
     const auto place = [&](const Tensor& tensor, bool is_new) {
       const c10::Storage& storage = tensor.storage();
-      const auto known = std::ranges::find_if(storages, [&](const c10::Storage& other) { return other.is_alias_of(storage); });
+      const auto known =
+          std::ranges::find_if(storages, [&](const c10::Storage& other) { return other.is_alias_of(storage); });
       if (known != storages.end()) return size_t(known - storages.begin());
       const runtime::Block* block = storage.nbytes() ? &BlockOf(storage.data_ptr()) : nullptr;
       TORCH_CHECK(!is_new || !block || block->segment->graph_pool, "it returns a constant");
@@ -35,9 +37,10 @@ class Replayer {
       offsets_.push_back(input.storage_offset());
     }
     for (const Tensor& output : outputs) {
-      TORCH_CHECK(IsNpu(output) || (IsCpuScalar(output) && output.scalar_type() == at::kLong), "it returns a CPU tensor");
-      outputs_.push_back({IsNpu(output) ? place(output, true) : SIZE_MAX, output.dtype(), output.sizes().vec(), output.strides().vec(),
-                          IsNpu(output) ? output.storage_offset() : output.item<int64_t>()});
+      TORCH_CHECK(IsNpu(output) || (IsCpuScalar(output) && output.scalar_type() == at::kLong),
+                  "it returns a CPU tensor");
+      outputs_.push_back({IsNpu(output) ? place(output, true) : SIZE_MAX, output.dtype(), output.sizes().vec(),
+                          output.strides().vec(), IsNpu(output) ? output.storage_offset() : output.item<int64_t>()});
     }
   }
 
@@ -48,11 +51,13 @@ class Replayer {
     std::vector<c10::Storage> storages;
     for (size_t i = 0; i < offsets_.size(); ++i) {
       const Tensor& input = inputs.at(i);
-      if (input.device() != device || input.storage_offset() != offsets_[i] || input.storage().nbytes() != sizes_[i]) return {};
+      if (input.device() != device || input.storage_offset() != offsets_[i] || input.storage().nbytes() != sizes_[i])
+        return {};
       input.storage().mutable_data_ptr();  // A lazy clone gets its own memory, in case it is written.
       storages.push_back(input.storage());
     }
-    for (size_t i = storages.size(); i < sizes_.size(); ++i) storages.push_back(NewTensor({int64_t(sizes_[i])}, at::dtype(at::kByte).device(device)).storage());
+    for (size_t i = storages.size(); i < sizes_.size(); ++i)
+      storages.push_back(NewTensor({int64_t(sizes_[i])}, at::dtype(at::kByte).device(device)).storage());
     std::vector<runtime::Location> places;
     std::ranges::transform(storages, std::back_inserter(places), PlaceOf);
     // Graphs share their pools, so the steps of two must not alternate.
@@ -64,7 +69,8 @@ class Replayer {
       if (place == SIZE_MAX) {
         results.push_back(at::detail::scalar_tensor_static(runtime::Randomness::Resolve(number), at::kLong, at::kCPU));
       } else {
-        results.push_back(at::detail::make_tensor<c10::TensorImpl>(c10::Storage(storages[place]), c10::DispatchKey::PrivateUse1, dtype));
+        results.push_back(at::detail::make_tensor<c10::TensorImpl>(c10::Storage(storages[place]),
+                                                                   c10::DispatchKey::PrivateUse1, dtype));
         results.back().unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides, number);
       }
     }
@@ -79,7 +85,9 @@ class Replayer {
     int64_t number;  // Its offset, or on the CPU its value.
   };
 
-  static runtime::Location PlaceOf(const c10::Storage& storage) { return storage.nbytes() ? LocationOf(storage.data_ptr()) : runtime::Location{}; }
+  static runtime::Location PlaceOf(const c10::Storage& storage) {
+    return storage.nbytes() ? LocationOf(storage.data_ptr()) : runtime::Location{};
+  }
 
   const std::shared_ptr<NpuGraph> graph_;
   std::vector<size_t> sizes_;     // Of the storages: the inputs', and then the new ones.

@@ -16,8 +16,12 @@ constexpr c10::DispatchKey kKey = c10::DispatchKey::BackendSelect;
 // The others are made of these, or look only at sizes.
 bool TouchesElements(const c10::OperatorHandle& op) {
   const std::string& name = op.schema().name();
-  const auto is_view = [](const c10::Argument& result) { return result.alias_info() && !result.alias_info()->isWrite(); };
-  if (name == "aten::set_" || name == "aten::resize_" || name == "aten::is_set_to" || std::ranges::any_of(op.schema().returns(), is_view)) return false;
+  const auto is_view = [](const c10::Argument& result) {
+    return result.alias_info() && !result.alias_info()->isWrite();
+  };
+  if (name == "aten::set_" || name == "aten::resize_" || name == "aten::is_set_to" ||
+      std::ranges::any_of(op.schema().returns(), is_view))
+    return false;
   return name == "aten::copy_" || (name.starts_with("aten::") && op.hasKernelForDispatchKey(c10::DispatchKey::CPU));
 }
 
@@ -27,10 +31,13 @@ void Check(const c10::OperatorHandle& op, const c10::IValue& value, bool writes)
   }
   if (!value.isTensor()) return;
   const Tensor& tensor = value.toTensor();
-  if (!tensor.defined() || !tensor.is_cpu() || !tensor.has_storage() || tensor.is_nested() || tensor.key_set().has(c10::DispatchKey::Python)) return;
+  if (!tensor.defined() || !tensor.is_cpu() || !tensor.has_storage() || tensor.is_nested() ||
+      tensor.key_set().has(c10::DispatchKey::Python))
+    return;
   const auto* start = static_cast<const std::byte*>(tensor.storage().data());
   if (!runtime::Pinned().Contains(start)) return;
-  runtime::CheckHostAccess(op.schema().name(), {start + tensor.storage_offset() * tensor.itemsize(), ExtentOf(tensor)}, writes);
+  runtime::CheckHostAccess(op.schema().name(), {start + tensor.storage_offset() * tensor.itemsize(), ExtentOf(tensor)},
+                           writes);
 }
 
 void CheckAndGoOn(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {

@@ -27,7 +27,10 @@ struct Recording {
 
   std::mutex mutex;
   std::vector<Span> spans;
-  runtime::Timeline timeline{[this](const Span& span) { std::lock_guard lock(mutex); spans.push_back(span); },
+  runtime::Timeline timeline{[this](const Span& span) {
+                               std::lock_guard lock(mutex);
+                               spans.push_back(span);
+                             },
                              [] { return open_ops.empty() ? 0 : open_ops.back(); }};
 };
 
@@ -35,7 +38,10 @@ Recording& recording = *new Recording;
 
 // Kineto writes names into its JSON as they are.
 std::string NameOf(const Span& span) {
-  std::string name = (span.kind == Work::kFallback ? "CPU fallback: " : span.kind == Work::kCollective ? "npuccl: " : "") + span.kernel->text;
+  std::string name = (span.kind == Work::kFallback     ? "CPU fallback: "
+                      : span.kind == Work::kCollective ? "npuccl: "
+                                                       : "") +
+                     span.kernel->text;
   std::ranges::replace_if(name, [](unsigned char c) { return c < ' ' || c == '"' || c == '\\'; }, '_');
   return name;
 }
@@ -64,18 +70,22 @@ class Session final : public libkineto::IActivityProfilerSession {
   }
 
   // Each span is a call on the host, with an arrow to the work in its stream's row.
-  void processTrace(libkineto::ActivityLogger& logger, libkineto::getLinkedActivityCallback find, int64_t start, int64_t) override {
+  void processTrace(libkineto::ActivityLogger& logger, libkineto::getLinkedActivityCallback find, int64_t start,
+                    int64_t) override {
     static const libkineto::TraceSpan whole(0, 0, "npu");
     static int32_t count = 0;
     std::set<const runtime::Stream*> streams;
     for (const Span& span : spans_) {
       const int device = span.stream->device.index;
       if (streams.insert(span.stream).second) {
-        logger.handleDeviceInfo({device, libkineto::kExceedMaxPid + device, "npu", "NPU " + std::to_string(device)}, start);
-        logger.handleResourceInfo({span.stream->id, span.stream->id, device, "stream " + std::to_string(span.stream->id)}, start);
+        logger.handleDeviceInfo({device, libkineto::kExceedMaxPid + device, "npu", "NPU " + std::to_string(device)},
+                                start);
+        logger.handleResourceInfo(
+            {span.stream->id, span.stream->id, device, "stream " + std::to_string(span.stream->id)}, start);
       }
       ++count;
-      const auto add = [&](ActivityType type, const std::string& name, int process, int row, int64_t begin, int64_t end) -> auto& {
+      const auto add = [&](ActivityType type, const std::string& name, int process, int row, int64_t begin,
+                           int64_t end) -> auto& {
         buffer_->emplace_activity(whole, type, name);
         libkineto::GenericTraceActivity& activity = *buffer_->activities.back();
         activity.device = process, activity.resource = row, activity.startTime = begin, activity.endTime = end;
@@ -85,9 +95,11 @@ class Session final : public libkineto::IActivityProfilerSession {
         return activity;
       };
       const char* verb = span.bytes ? "npuCopy" : span.kind == Work::kFallback ? "npuFallback" : "npuLaunch";
-      auto& call = add(ActivityType::PRIVATEUSE1_RUNTIME, verb, libkineto::processId(), span.thread, span.called, span.returned);
+      auto& call =
+          add(ActivityType::PRIVATEUSE1_RUNTIME, verb, libkineto::processId(), span.thread, span.called, span.returned);
       call.threadId = span.thread, call.flow.start = 1;
-      auto& work = add(span.bytes ? ActivityType::GPU_MEMCPY : ActivityType::CONCURRENT_KERNEL, NameOf(span), device, span.stream->id, span.start, span.end);
+      auto& work = add(span.bytes ? ActivityType::GPU_MEMCPY : ActivityType::CONCURRENT_KERNEL, NameOf(span), device,
+                       span.stream->id, span.start, span.end);
       work.addMetadata("device", device), work.addMetadata("stream", span.stream->id);
       if (span.bytes) work.addMetadata("bytes", span.bytes);
       call.log(logger), work.log(logger);
@@ -110,10 +122,12 @@ struct Profiler final : libkineto::IActivityProfiler {
   const std::string& name() const override { return own_name; }
   const Types& availableActivities() const override { return types; }
 
-  std::unique_ptr<libkineto::IActivityProfilerSession> configure(const Types& wanted, const libkineto::Config&) override {
+  std::unique_ptr<libkineto::IActivityProfilerSession> configure(const Types& wanted,
+                                                                 const libkineto::Config&) override {
     return wanted.contains(ActivityType::CONCURRENT_KERNEL) ? std::make_unique<Session>() : nullptr;
   }
-  std::unique_ptr<libkineto::IActivityProfilerSession> configure(int64_t, int64_t, const Types& wanted, const libkineto::Config& config) override {
+  std::unique_ptr<libkineto::IActivityProfilerSession> configure(int64_t, int64_t, const Types& wanted,
+                                                                 const libkineto::Config& config) override {
     return configure(wanted, config);
   }
 

@@ -6,20 +6,26 @@ static int has(const char* defect) { return !strcmp(getenv("DEFECT"), defect); }
 
 static npukit_status broken_open(const npukit_options* options, uint32_t* out_count) {
   if (has("crashes on open")) abort();
-  return has("does not open") ? (npukit_status){NPUKIT_DEVICE_LOST, "no card \xff found"} : open_driver(options, out_count);
+  return has("does not open") ? (npukit_status){NPUKIT_DEVICE_LOST, "no card \xff found"}
+                              : open_driver(options, out_count);
 }
 
-static npukit_status broken_copy(npukit_stream* stream, npukit_allocation* target, uint64_t target_offset, npukit_allocation* source, uint64_t source_offset, uint64_t size) {
-  const npukit_status status = copy_on_device(stream, target, target_offset, source, has("ignores an offset") ? 0 : source_offset, size);
+static npukit_status broken_copy(npukit_stream* stream, npukit_allocation* target, uint64_t target_offset,
+                                 npukit_allocation* source, uint64_t source_offset, uint64_t size) {
+  const npukit_status status =
+      copy_on_device(stream, target, target_offset, source, has("ignores an offset") ? 0 : source_offset, size);
   return has("hides bad ranges") ? ok : status;
 }
 
-static npukit_status broken_wait(npukit_stream* stream, npukit_event* event) { return has("does not wait") ? ok : wait_event(stream, event); }
+static npukit_status broken_wait(npukit_stream* stream, npukit_event* event) {
+  return has("does not wait") ? ok : wait_event(stream, event);
+}
 
 static npukit_status broken_launch(npukit_stream* stream, npukit_executable* executable, const npukit_launch* launch) {
   const npukit_status status = launch_program(stream, executable, launch);
   if (executable->kernel != sqrt_f32 || status.code != NPUKIT_OK) return status;
-  const npukit_buffer *in = &launch->buffers[executable->code[0].slot], *out = &launch->buffers[executable->code[2].slot];
+  const npukit_buffer *in = &launch->buffers[executable->code[0].slot],
+                      *out = &launch->buffers[executable->code[2].slot];
   if (has("crashes")) *(volatile int*)NULL = 0;
   while (has("hangs")) sleep(1);
   if (has("overruns")) ++start_of(out)[out->extent];
@@ -30,7 +36,8 @@ static npukit_status broken_launch(npukit_stream* stream, npukit_executable* exe
   return status;
 }
 
-static npukit_status broken_prepare(uint32_t device, const npukit_kernel* kernel, npukit_plan** out_plan, npukit_traits* out_traits) {
+static npukit_status broken_prepare(uint32_t device, const npukit_kernel* kernel, npukit_plan** out_plan,
+                                    npukit_traits* out_traits) {
   npukit_kernel bare = *kernel;
   if (has("ignores attributes")) bare.attribute_count = 0;
   return prepare_kernel(device, &bare, out_plan, out_traits);

@@ -15,7 +15,10 @@ TIMEOUT = 300
 def results(request):
     chosen = {item.callspec.params["name"] for item in request.session.items}
     library = drivers.find(os.environ["NPUKIT_DRIVER"])
-    return {result.name: result for result in runner.run(library, {name: TIERS[name] for name in TIERS if name in chosen}, TIMEOUT)}
+    return {
+        result.name: result
+        for result in runner.run(library, {name: TIERS[name] for name in TIERS if name in chosen}, TIMEOUT)
+    }
 
 
 @pytest.mark.parametrize("name", TIERS)

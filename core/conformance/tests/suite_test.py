@@ -17,18 +17,24 @@ COMMAND = "import sys; sys.modules['torch'] = None; from _npukit import cli; sys
 
 def npukit(*arguments, **variables):
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)} | variables
-    result = subprocess.run([sys.executable, "-c", COMMAND, *map(str, arguments)], env=environment, capture_output=True, text=True)
+    result = subprocess.run(
+        [sys.executable, "-c", COMMAND, *map(str, arguments)], env=environment, capture_output=True, text=True
+    )
     return result.returncode, result.stdout + result.stderr
 
 
 def test_the_host_driver_lacks_nothing():
     status, output = npukit("conform")
-    assert status == 0 and output.endswith("0 declined, 0 failed\nReached tier 2: named kernels.\nNext:\n  Nothing is missing.\n")
+    assert status == 0 and output.endswith(
+        "0 declined, 0 failed\nReached tier 2: named kernels.\nNext:\n  Nothing is missing.\n"
+    )
 
 
 def test_a_driver_of_version_1_passes_though_it_declines(tmp_path):
     status, output = npukit("conform", BROKEN, "--junit", tmp_path / "out.xml", DEFECT="none")
-    assert status == 0 and re.search(r"0 failed\nReached tier 2.*instructions\.erfc.*kernels\.sort", output, re.S), output
+    assert status == 0 and re.search(r"0 failed\nReached tier 2.*instructions\.erfc.*kernels\.sort", output, re.S), (
+        output
+    )
     suite = ElementTree.parse(tmp_path / "out.xml").find("testsuite")
     assert suite.get("failures") == "0" and int(suite.get("skipped")) == len(suite.findall("*/skipped")) > 0
 
@@ -45,7 +51,10 @@ DEFECTS = {
     "ignores an offset": ("copies.on_device", r"byte \d+ is wrong after copy_on_device of 1 bytes from offset 130"),
     "hides bad ranges": ("errors.bad_ranges", "copy_on_device of 8 bytes at offset 4092 of 4096 gave NPUKIT_OK, not"),
     "does not wait": ("events.queries", "an event happened while its stream had to wait"),
-    "is wrong above 100": ("instructions.sqrt", rf"is 100, not \S+\n +{SQRT} +rows \[1\], elements \[\]\n.*b0\[\d+\] is "),
+    "is wrong above 100": (
+        "instructions.sqrt",
+        rf"is 100, not \S+\n +{SQRT} +rows \[1\], elements \[\]\n.*b0\[\d+\] is ",
+    ),
     "overruns": ("instructions.sqrt", r"byte \d+ of b1 was written, past its end"),
     "writes its input": ("instructions.sqrt", "byte 0 of b0 was written, though it is only for reading"),
     "crashes": ("instructions.sqrt", rf"The driver crashed: Segmentation fault.*\n +{SQRT}"),
@@ -67,13 +76,19 @@ def test_a_defect_is_found_and_the_suite_goes_on(defect, tmp_path):
 
 
 def test_a_failure_lowers_the_tier():
-    assert "Reached tier 0: memory, copies, streams and events.\nNext:\n  Mend instructions.sqrt." in npukit("conform", BROKEN, DEFECT="crashes")[1]
+    assert (
+        "Reached tier 0: memory, copies, streams and events.\nNext:\n  Mend instructions.sqrt."
+        in npukit("conform", BROKEN, DEFECT="crashes")[1]
+    )
 
 
 def test_a_long_program_is_cut_down_to_the_instruction_that_is_wrong():
     variables = {"HOST_DRIVER": "core/_npukit/lib/libnpukit_host.so", "ALTERATION": "wrong-sub"}
     status, output = npukit("conform", "core/runtime/libaltered_driver.so", "--only", "random.*", **variables)
-    programs = [re.findall(r"^  (?:uniform|row|element) +(?:%\d+ = )?([a-z_]+)", text, re.M) for text in output.split("FAILED")[1:]]
+    programs = [
+        re.findall(r"^  (?:uniform|row|element) +(?:%\d+ = )?([a-z_]+)", text, re.M)
+        for text in output.split("FAILED")[1:]
+    ]
     assert status == 1 and programs and all("sub" in program and len(program) <= 5 for program in programs), output
 
 
@@ -95,10 +110,13 @@ def test_what_cannot_be_checked_is_one_line(arguments, defect, message):
 
 @pytest.mark.parametrize(("folder", "name"), [("my-chip", "my_chip"), ('a"; $(b) é', "a_b"), ("host", "my_host")])
 def test_a_new_driver_builds_and_reaches_tier_0(folder, name, tmp_path):
-    assert npukit("new-driver", folder := tmp_path / folder)[0] == 0
+    folder = tmp_path / folder
+    assert npukit("new-driver", folder)[0] == 0
     assert len((folder / "driver.c").read_text().splitlines()) < 400
     made = subprocess.run(["make", "-C", folder], capture_output=True, text=True)
-    assert (made.returncode, made.stderr) == (0, "") and [path.name for path in folder.glob("*.so")] == [f"lib{name}.so"]
+    assert (made.returncode, made.stderr) == (0, "") and [path.name for path in folder.glob("*.so")] == [
+        f"lib{name}.so"
+    ]
     status, output = npukit("conform", folder / f"lib{name}.so")
     assert status == 0 and "Reached tier 0" in output and "For tier 1, add load_program" in output, output
     assert npukit("new-driver", folder) == (1, f"npukit: {folder} is not empty. Name a new folder.\n")

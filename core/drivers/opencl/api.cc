@@ -13,8 +13,8 @@ void LoadApi() {
                   "there is no OpenCL loader, libOpenCL.so.1. Install one, and your GPU's OpenCL driver or else PoCL. "
                   "On Debian and Ubuntu: apt install ocl-icd-libopencl1 pocl-opencl-icd");
   }
-#define NPUKIT_LOAD(name)                                                            \
-  if (!(cl.name = reinterpret_cast<decltype(cl.name)>(dlsym(loader, "cl" #name)))) { \
+#define NPUKIT_LOAD(name)                                                                        \
+  if (!(cl.name = reinterpret_cast<decltype(cl.name)>(dlsym(loader, "cl" #name)))) {             \
     throw Failure(NPUKIT_DEVICE_LOST, "the OpenCL loader is older than 1.2: it lacks cl" #name); \
   }
   NPUKIT_OPENCL_FUNCTIONS(NPUKIT_LOAD)

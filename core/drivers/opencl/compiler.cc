@@ -58,12 +58,14 @@ void Write(const fs::path& path, const std::string& key, const std::string& bina
 // A program has a slot for each device of the context, and has been built for one.
 std::string BinaryOf(cl_program program) {
   std::vector<size_t> sizes(Ask<cl_uint>(cl.GetProgramInfo, program, CL_PROGRAM_NUM_DEVICES));
-  Check(cl.GetProgramInfo(program, CL_PROGRAM_BINARY_SIZES, sizes.size() * sizeof(size_t), sizes.data(), nullptr), "query");
+  Check(cl.GetProgramInfo(program, CL_PROGRAM_BINARY_SIZES, sizes.size() * sizeof(size_t), sizes.data(), nullptr),
+        "query");
   const auto built = std::ranges::max_element(sizes);
   std::string binary(*built, '\0');
   std::vector<char*> targets(sizes.size());
   targets[built - sizes.begin()] = binary.data();
-  Check(cl.GetProgramInfo(program, CL_PROGRAM_BINARIES, targets.size() * sizeof(char*), targets.data(), nullptr), "query");
+  Check(cl.GetProgramInfo(program, CL_PROGRAM_BINARIES, targets.size() * sizeof(char*), targets.data(), nullptr),
+        "query");
   return binary;
 }
 
@@ -75,7 +77,8 @@ Owned<cl_program> FromBinary(const Device& device, const std::string& binary) tr
   const size_t size = binary.size();
   const auto* bytes = reinterpret_cast<const unsigned char*>(binary.data());
   if (size == 0) return nullptr;
-  const auto program = Make("cached program", cl.CreateProgramWithBinary, cl.ReleaseProgram, device.context, 1, &device.id, &size, &bytes, nullptr);
+  const auto program = Make("cached program", cl.CreateProgramWithBinary, cl.ReleaseProgram, device.context, 1,
+                            &device.id, &size, &bytes, nullptr);
   return Build(device, program) ? program : nullptr;
 } catch (const Failure&) {
   return nullptr;
@@ -91,7 +94,9 @@ Owned<cl_kernel> Compile(const Device& device, const std::string& source) {
     const char* text = source.c_str();
     program = Make("new program", cl.CreateProgramWithSource, cl.ReleaseProgram, device.context, 1, &text, nullptr);
     if (!Build(device, program)) {
-      throw Failure(NPUKIT_DECLINED, "OpenCL's compiler refused it: " + Ask<std::string>(cl.GetProgramBuildInfo, program.get(), device.id, CL_PROGRAM_BUILD_LOG));
+      throw Failure(NPUKIT_DECLINED,
+                    "OpenCL's compiler refused it: " +
+                        Ask<std::string>(cl.GetProgramBuildInfo, program.get(), device.id, CL_PROGRAM_BUILD_LOG));
     }
     if (!folder.empty()) Write(path, key, BinaryOf(program.get()));
   }

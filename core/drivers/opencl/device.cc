@@ -26,7 +26,9 @@ std::vector<cl_device_id> FirstPlatformWith(cl_device_type type) {
 Device::Device(cl_context context, cl_device_id id) : context(context), id(id) {
   const auto text = [&](cl_device_info key) { return Ask<std::string>(cl.GetDeviceInfo, id, key); };
   const auto number = [&](cl_device_info key) { return Ask<cl_ulong>(cl.GetDeviceInfo, id, key); };
-  const auto has = [&](const char* extension) { return text(CL_DEVICE_EXTENSIONS).find(extension) != std::string::npos; };
+  const auto has = [&](const char* extension) {
+    return text(CL_DEVICE_EXTENSIONS).find(extension) != std::string::npos;
+  };
   text(CL_DEVICE_NAME).copy(info.name, sizeof info.name - 1);
   info.compute_units = number(CL_DEVICE_MAX_COMPUTE_UNITS);
   info.total_memory = number(CL_DEVICE_GLOBAL_MEM_SIZE);

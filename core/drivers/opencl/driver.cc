@@ -27,7 +27,8 @@ namespace npukit::opencl {
 namespace {
 
 struct Driver {
-  explicit Driver(uint32_t copies) : devices(FindDevices(copies)), faults(devices.size()), mapping(devices[0].NewQueue()) {}
+  explicit Driver(uint32_t copies)
+      : devices(FindDevices(copies)), faults(devices.size()), mapping(devices[0].NewQueue()) {}
 
   const std::vector<Device> devices;
   std::deque<Faults> faults;
@@ -96,19 +97,23 @@ void DescribeDevice(uint32_t device, npukit_device_info* info) {
 
 void Allocate(uint32_t index, uint64_t size, npukit_allocation** out_allocation, void**) {
   const Device& device = DeviceAt(index);
-  if (size > device.info.largest_allocation) throw Failure(NPUKIT_OUT_OF_MEMORY, "no buffer can have " + std::to_string(size) + " bytes");
+  if (size > device.info.largest_allocation)
+    throw Failure(NPUKIT_OUT_OF_MEMORY, "no buffer can have " + std::to_string(size) + " bytes");
   // An atomic on a byte touches its whole word.
   const Owned<cl_mem> buffer = device.NewBuffer((size + 7) / 8 * 8);
   // OpenCL finds memory at a buffer's first use. That has to be now, when the runtime can still free some.
   const uint64_t zero = 0;
-  Check(cl.EnqueueWriteBuffer(device.NewQueue().get(), buffer.get(), CL_TRUE, 0, sizeof zero, &zero, 0, nullptr, nullptr), "new buffer");
+  Check(
+      cl.EnqueueWriteBuffer(device.NewQueue().get(), buffer.get(), CL_TRUE, 0, sizeof zero, &zero, 0, nullptr, nullptr),
+      "new buffer");
   *out_allocation = new npukit_allocation{buffer, size};
 }
 
 void AllocatePinned(uint64_t size, void** out_address) {
   const Owned<cl_mem> buffer = DeviceAt(0).NewBuffer(size, nullptr, CL_MEM_ALLOC_HOST_PTR);
   cl_int code = CL_SUCCESS;
-  *out_address = cl.EnqueueMapBuffer(driver->mapping.get(), buffer.get(), CL_TRUE, CL_MAP_READ | CL_MAP_WRITE, 0, size, 0, nullptr, nullptr, &code);
+  *out_address = cl.EnqueueMapBuffer(driver->mapping.get(), buffer.get(), CL_TRUE, CL_MAP_READ | CL_MAP_WRITE, 0, size,
+                                     0, nullptr, nullptr, &code);
   Check(code, "mapping");
   std::lock_guard lock(driver->mutex);
   driver->pinned[*out_address] = buffer;
@@ -137,13 +142,15 @@ void DestroyStream(npukit_stream* stream) {
 void QueryStream(npukit_stream* stream, int32_t* out_done) { *out_done = HasHappened(stream->Mark(false)); }
 void SynchronizeStream(npukit_stream* stream) { Await(stream->Mark(false)); }
 
-void Copy(npukit_stream* stream, cl_mem target, uint64_t target_offset, cl_mem source, uint64_t source_offset, uint64_t size) {
+void Copy(npukit_stream* stream, cl_mem target, uint64_t target_offset, cl_mem source, uint64_t source_offset,
+          uint64_t size) {
   stream->Submit([&](cl_command_queue queue, cl_mem) {
     Check(cl.EnqueueCopyBuffer(queue, source, target, source_offset, target_offset, size, 0, nullptr, nullptr), "copy");
   });
 }
 
-void CopyToDevice(npukit_stream* stream, npukit_allocation* allocation, uint64_t offset, const void* source, uint64_t size, int32_t pinned) {
+void CopyToDevice(npukit_stream* stream, npukit_allocation* allocation, uint64_t offset, const void* source,
+                  uint64_t size, int32_t pinned) {
   const cl_mem target = BufferOf(allocation, offset, size);
   // A blocking write would wait for the whole queue.
   if (!pinned) return Copy(stream, target, offset, stream->device.NewBuffer(size, source).get(), 0, size);
@@ -154,12 +161,16 @@ void CopyToDevice(npukit_stream* stream, npukit_allocation* allocation, uint64_t
 
 void CopyToHost(npukit_stream* stream, void* target, npukit_allocation* source, uint64_t offset, uint64_t size) {
   stream->Submit([&](cl_command_queue queue, cl_mem) {
-    Check(cl.EnqueueReadBuffer(queue, BufferOf(source, offset, size), CL_FALSE, offset, size, target, 0, nullptr, nullptr), "copy");
+    Check(cl.EnqueueReadBuffer(queue, BufferOf(source, offset, size), CL_FALSE, offset, size, target, 0, nullptr,
+                               nullptr),
+          "copy");
   });
 }
 
-void CopyOnDevice(npukit_stream* stream, npukit_allocation* target, uint64_t target_offset, npukit_allocation* source, uint64_t source_offset, uint64_t size) {
-  Copy(stream, BufferOf(target, target_offset, size), target_offset, BufferOf(source, source_offset, size), source_offset, size);
+void CopyOnDevice(npukit_stream* stream, npukit_allocation* target, uint64_t target_offset, npukit_allocation* source,
+                  uint64_t source_offset, uint64_t size) {
+  Copy(stream, BufferOf(target, target_offset, size), target_offset, BufferOf(source, source_offset, size),
+       source_offset, size);
 }
 
 Moment MomentOf(const npukit_event* event) {
@@ -192,7 +203,9 @@ void WaitEvent(npukit_stream* stream, npukit_event* event) {
   const Moment moment = MomentOf(event);
   if (HasHappened(moment)) return;
   const cl_event handle = moment.get();
-  stream->Submit([&](cl_command_queue queue, cl_mem) { Check(cl.EnqueueBarrierWithWaitList(queue, 1, &handle, nullptr), "barrier"); });
+  stream->Submit([&](cl_command_queue queue, cl_mem) {
+    Check(cl.EnqueueBarrierWithWaitList(queue, 1, &handle, nullptr), "barrier");
+  });
 }
 
 void EventTime(npukit_event* event, uint64_t* out_nanoseconds) {
@@ -215,7 +228,9 @@ void PrepareKernel(uint32_t device, const npukit_kernel* kernel, npukit_plan** o
   traits->workspace_size = (*out)->workspace_size;
 }
 
-void LaunchKernel(npukit_stream* stream, npukit_plan* plan, const npukit_kernel_launch* launch) { plan->Launch(*stream, *launch); }
+void LaunchKernel(npukit_stream* stream, npukit_plan* plan, const npukit_kernel_launch* launch) {
+  plan->Launch(*stream, *launch);
+}
 
 template <class Handle>
 void Delete(Handle* handle) {

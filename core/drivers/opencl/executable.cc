@@ -15,8 +15,10 @@ constexpr int64_t kAdjacentRows = 32;   // Enough for a coalesced load.
 
 }  // namespace
 
-Executable::Executable(const Device& device, const npukit_program& program) : device_(device), element_sizes_(program.buffer_count, 1) {
-  for (const vm::Instruction& instruction : vm::Instructions(program)) DeclineUnless(instruction.opcode < NPUKIT_OPCODE_COUNT, "unknown instruction");
+Executable::Executable(const Device& device, const npukit_program& program)
+    : device_(device), element_sizes_(program.buffer_count, 1) {
+  for (const vm::Instruction& instruction : vm::Instructions(program))
+    DeclineUnless(instruction.opcode < NPUKIT_OPCODE_COUNT, "unknown instruction");
   if (const std::string error = vm::Verify(program); !error.empty()) throw Failure(NPUKIT_INVALID, error);
   vm::ExpandCompoundReductions(program, code_);
   program_ = program;
@@ -29,12 +31,15 @@ Executable::Executable(const Device& device, const npukit_program& program) : de
     const bool is_float = vm::IsFloat(instruction.dtype);
     reduces_ |= instruction.scope == NPUKIT_ELEMENT || op == NPUKIT_OP_REDUCE;
     scans_ |= op == NPUKIT_OP_SCAN;
-    may_fault_ |= op == NPUKIT_OP_CHECK_INDEX || op == NPUKIT_OP_ASSERT || (!is_float && (op == NPUKIT_OP_DIV || op == NPUKIT_OP_REM));
+    may_fault_ |= op == NPUKIT_OP_CHECK_INDEX || op == NPUKIT_OP_ASSERT ||
+                  (!is_float && (op == NPUKIT_OP_DIV || op == NPUKIT_OP_REM));
     if (!vm::IsAccess(op)) continue;
     may_fault_ |= vm::IsGuarded(instruction);
     element_sizes_[instruction.slot] = vm::SizeOf(instruction.dtype);
-    nondeterministic |= op == NPUKIT_OP_ATOMIC ? is_float && instruction.mode <= NPUKIT_PRODUCT : op == NPUKIT_OP_STORE && vm::HasArg(instruction, 1);
-    DeclineUnless(op != NPUKIT_OP_ATOMIC || vm::SizeOf(instruction.dtype) < 8 || device.has_wide_atomics, "the device has no atomics of 64 bits");
+    nondeterministic |= op == NPUKIT_OP_ATOMIC ? is_float && instruction.mode <= NPUKIT_PRODUCT
+                                               : op == NPUKIT_OP_STORE && vm::HasArg(instruction, 1);
+    DeclineUnless(op != NPUKIT_OP_ATOMIC || vm::SizeOf(instruction.dtype) < 8 || device.has_wide_atomics,
+                  "the device has no atomics of 64 bits");
     const int weight = instruction.scope == NPUKIT_ELEMENT ? 2 : vm::IsWrite(op);
     if (weight > best) best = weight, leading_map_ = instruction.map;
   }
@@ -58,7 +63,8 @@ Executable::Dimensions Executable::Merged(const npukit_launch& launch, int begin
   }
   if (!keeps_order && program_.map_count > 0) {
     // As unsigned, a stride of 0 comes last.
-    std::ranges::stable_sort(given, {}, [&](const Dimension& d) { return uint64_t(std::abs(d.strides[leading_map_])) - 1; });
+    std::ranges::stable_sort(given, {},
+                             [&](const Dimension& d) { return uint64_t(std::abs(d.strides[leading_map_])) - 1; });
   }
   for (Dimension& outer : given) {
     const auto continues = [&](uint64_t inner, uint64_t stride) { return inner * merged.back().size == stride; };
@@ -76,7 +82,8 @@ void Executable::Launch(Stream& stream, const npukit_launch& launch) {
   const Dimensions parallel = Merged(launch, 0, launch.parallel_rank, false);
   const Dimensions reduced = Merged(launch, launch.parallel_rank, reduces_ ? launch.rank : 0, scans_);
   const Arguments brief(program_, true);
-  const Arguments layout(program_, fits_by_value_ && std::ssize(parallel) <= brief.parallel && std::ssize(reduced) <= brief.reduced);
+  const Arguments layout(
+      program_, fits_by_value_ && std::ssize(parallel) <= brief.parallel && std::ssize(reduced) <= brief.reduced);
 
   std::vector<int64_t> words(layout.count);
   const auto place = [&](const Dimensions& dimensions, int first) {
@@ -89,11 +96,15 @@ void Executable::Launch(Stream& stream, const npukit_launch& launch) {
     return points;
   };
   const int64_t rows = place(parallel, 0), elements = place(reduced, layout.parallel), group = device_.group_size;
-  const auto stride = [&](const Dimensions& dimensions) { return dimensions.empty() || program_.map_count == 0 ? 0 : std::abs(dimensions[0].strides[leading_map_]); };
+  const auto stride = [&](const Dimensions& dimensions) {
+    return dimensions.empty() || program_.map_count == 0 ? 0 : std::abs(dimensions[0].strides[leading_map_]);
+  };
   const bool rows_are_adjacent = stride(parallel) != 0 && stride(parallel) < stride(reduced);
   const int64_t most_lanes = scans_ ? 1 : group / (rows_are_adjacent ? std::min({rows, kAdjacentRows, group}) : 1);
   const int lane_bits = std::bit_width(uint64_t(std::clamp<int64_t>(elements / kElementsOfLane, 1, most_lanes))) - 1;
-  std::ranges::copy(std::initializer_list<int64_t>{int64_t(launch.id), rows, elements, lane_bits, rows_are_adjacent, std::ssize(parallel), std::ssize(reduced)}, words.begin());
+  std::ranges::copy(std::initializer_list<int64_t>{int64_t(launch.id), rows, elements, lane_bits, rows_are_adjacent,
+                                                   std::ssize(parallel), std::ssize(reduced)},
+                    words.begin());
   for (uint32_t map = 0; map < program_.map_count; ++map) words[layout.Map(map)] = vm::MapOf(launch, map)[0];
   for (uint32_t i = 0; i < program_.scalar_count; ++i) words[layout.scalars + i] = launch.scalars[i].i;
   std::vector<cl_mem> buffers;
@@ -109,12 +120,15 @@ void Executable::Launch(Stream& stream, const npukit_launch& launch) {
   const Owned<cl_mem> table = layout.by_value ? nullptr : device_.NewBuffer(bytes, words.data());
   std::lock_guard lock(mutex_);
   const cl_kernel kernel = KernelFor(layout.by_value);
-  const auto bind = [&](int index, cl_mem buffer) { Check(cl.SetKernelArg(kernel, index, sizeof buffer, &buffer), "buffer argument"); };
+  const auto bind = [&](int index, cl_mem buffer) {
+    Check(cl.SetKernelArg(kernel, index, sizeof buffer, &buffer), "buffer argument");
+  };
   table ? bind(0, table.get()) : Check(cl.SetKernelArg(kernel, 0, bytes, words.data()), "kernel argument");
   for (size_t i = 0; i < buffers.size(); ++i) bind(2 + i, buffers[i]);
   const auto enqueue = [&](cl_command_queue queue, cl_mem fault) {
     bind(1, fault);
-    Check(cl.EnqueueNDRangeKernel(queue, kernel, 1, nullptr, &items, &device_.group_size, 0, nullptr, nullptr), "launch");
+    Check(cl.EnqueueNDRangeKernel(queue, kernel, 1, nullptr, &items, &device_.group_size, 0, nullptr, nullptr),
+          "launch");
   };
   stream.Submit(enqueue, may_fault_);
 }

@@ -69,7 +69,8 @@ std::string StoredTypeName(int dtype) {
 }
 
 std::string Literal(vm::DType type, vm::Scalar value) {
-  const std::string bits = vm::SizeOf(type) == 8 ? std::to_string(uint64_t(value.i)) + "ul" : std::to_string(uint32_t(value.i)) + "u";
+  const std::string bits =
+      vm::SizeOf(type) == 8 ? std::to_string(uint64_t(value.i)) + "ul" : std::to_string(uint32_t(value.i)) + "u";
   return Fill("as_$0($1)", {ValueTypeName(type), bits});
 }
 

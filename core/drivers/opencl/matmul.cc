@@ -37,14 +37,16 @@ Matmul::Matmul(const Device& device, const npukit_kernel& kernel) {
   int64_t epilogue = NPUKIT_EPILOGUE_NONE;
   for (const npukit_attribute& attribute : std::span(kernel.attributes, kernel.attribute_count)) {
     const std::string_view name = attribute.name;
-    DeclineUnless(attribute.count == 1 && (name == "alpha" || name == "beta" || name == "epilogue"), "unknown attribute");
+    DeclineUnless(attribute.count == 1 && (name == "alpha" || name == "beta" || name == "epilogue"),
+                  "unknown attribute");
     if (name == "epilogue") epilogue = attribute.values->i;
     if (name != "epilogue") (name == "alpha" ? alpha_ : beta_) = attribute.values->f64;
   }
   DeclineUnless(epilogue >= 0 && epilogue <= NPUKIT_EPILOGUE_GELU, "unknown epilogue");
   const bool has_bias = kernel.operand_count == 4 && kernel.operands[3].rank >= 0;
   const auto operand = [&](uint32_t i) {
-    if (i >= kernel.operand_count || kernel.operands[i].rank != 3) throw Failure(NPUKIT_INVALID, "matmul takes operands of rank 3");
+    if (i >= kernel.operand_count || kernel.operands[i].rank != 3)
+      throw Failure(NPUKIT_INVALID, "matmul takes operands of rank 3");
     const auto& [dtype, _, sizes, strides] = kernel.operands[i];
     DeclineUnless(vm::IsFloat(dtype), "CLBlast multiplies only floats");
     return Matrices{vm::DType(dtype), {sizes[0], sizes[1], sizes[2]}, {strides[0], strides[1], strides[2]}};
@@ -53,12 +55,15 @@ Matmul::Matmul(const Device& device, const npukit_kernel& kernel) {
   DeclineUnless(out.sizes[1] > 1 && out.sizes[2] > 1, "a program multiplies by a vector as fast");
   for (const Matrices& matrices : {out, a, b}) {
     const auto& [sizes, strides] = std::pair{matrices.sizes, matrices.strides};
-    const int64_t reach = std::max(sizes[0] * sizes[1] * sizes[2], sizes[0] * strides[0] + sizes[1] * strides[1] + sizes[2] * strides[2]);
+    const int64_t reach =
+        std::max(sizes[0] * sizes[1] * sizes[2], sizes[0] * strides[0] + sizes[1] * strides[1] + sizes[2] * strides[2]);
     DeclineUnless(reach < INT32_MAX, "CLBlast counts elements in 32 bits");
   }
   type_ = vm::ValueType(a.dtype);
   if (has_bias) bias_ = operand(3);
-  sides_ = {Arrange(out, has_bias || epilogue || out.strides[2] != 1 || (out.sizes[0] > 1 && out.strides[0] < out.sizes[1] * out.strides[1])), Arrange(a, false), Arrange(b, false)};
+  sides_ = {Arrange(out, has_bias || epilogue || out.strides[2] != 1 ||
+                             (out.sizes[0] > 1 && out.strides[0] < out.sizes[1] * out.strides[1])),
+            Arrange(a, false), Arrange(b, false)};
 
   for (Side& side : sides_) {
     if (side.extent == 0) continue;
@@ -92,7 +97,8 @@ template <class Real>
 void Matmul::Multiply(Stream& stream, const std::array<npukit_buffer, 3>& buffers) const {
   constexpr bool kWide = sizeof(Real) == 8;
   using Gemm = std::conditional_t<kWide, decltype(&CLBlastDgemmStridedBatched), decltype(&CLBlastSgemmStridedBatched)>;
-  static const auto gemm = reinterpret_cast<Gemm>(FindInClblast(kWide ? "CLBlastDgemmStridedBatched" : "CLBlastSgemmStridedBatched"));
+  static const auto gemm =
+      reinterpret_cast<Gemm>(FindInClblast(kWide ? "CLBlastDgemmStridedBatched" : "CLBlastSgemmStridedBatched"));
   struct {
     cl_mem buffer;
     size_t offset, leading, step;
@@ -101,15 +107,17 @@ void Matmul::Multiply(Stream& stream, const std::array<npukit_buffer, 3>& buffer
   for (int i = 0; i < 3; ++i) {
     const Side& side = sides_[i];
     const auto& [allocation, offset, extent, access, _] = buffers[i];
-    at[i] = {BufferOf(allocation, offset, extent), offset / sizeof(Real), size_t(side.used.strides[1 + side.transposed]),
-             size_t(side.used.strides[0]), side.transposed ? CLBlastTransposeYes : CLBlastTransposeNo};
+    at[i] = {BufferOf(allocation, offset, extent), offset / sizeof(Real),
+             size_t(side.used.strides[1 + side.transposed]), size_t(side.used.strides[0]),
+             side.transposed ? CLBlastTransposeYes : CLBlastTransposeNo};
   }
   const auto [c, a, b] = at;
   const auto [batches, rows, columns] = sides_[0].used.sizes;
   stream.Submit([&](cl_command_queue queue, cl_mem) {
     const CLBlastStatusCode code =
-        gemm(CLBlastLayoutRowMajor, a.transpose, b.transpose, rows, columns, sides_[1].used.sizes[2], alpha_, a.buffer, a.offset, a.leading, a.step,
-             b.buffer, b.offset, b.leading, b.step, 0, c.buffer, c.offset, c.leading, std::max<size_t>(c.step, 1), batches, &queue, nullptr);
+        gemm(CLBlastLayoutRowMajor, a.transpose, b.transpose, rows, columns, sides_[1].used.sizes[2], alpha_, a.buffer,
+             a.offset, a.leading, a.step, b.buffer, b.offset, b.leading, b.step, 0, c.buffer, c.offset, c.leading,
+             std::max<size_t>(c.step, 1), batches, &queue, nullptr);
     Check(code, "matmul by CLBlast");
   });
 }
@@ -118,7 +126,8 @@ void Matmul::Launch(Stream& stream, const npukit_kernel_launch& launch) const {
   if (launch.workspace.extent < workspace_size) throw Failure(NPUKIT_INVALID, "the workspace is too small");
   std::array<npukit_buffer, 3> used;
   for (int i = 0; i < 3; ++i) {
-    const npukit_buffer spare = {launch.workspace.allocation, launch.workspace.offset + sides_[i].offset, sides_[i].extent, NPUKIT_READ | NPUKIT_WRITE, 0};
+    const npukit_buffer spare = {launch.workspace.allocation, launch.workspace.offset + sides_[i].offset,
+                                 sides_[i].extent, NPUKIT_READ | NPUKIT_WRITE, 0};
     used[i] = sides_[i].program ? spare : launch.buffers[i];
   }
   const auto convert = [&](int i) {
@@ -127,9 +136,11 @@ void Matmul::Launch(Stream& stream, const npukit_kernel_launch& launch) const {
     std::vector<int64_t> maps;
     for (const Matrices& matrices : {i ? side.given : side.used, i ? side.used : side.given, bias_})
       maps.insert(maps.end(), {0, matrices.strides[0], matrices.strides[1], matrices.strides[2]});
-    const npukit_buffer buffers[] = {i ? launch.buffers[i] : used[i], i ? used[i] : launch.buffers[i], bias_.sizes[0] ? launch.buffers[3] : npukit_buffer{}};
+    const npukit_buffer buffers[] = {i ? launch.buffers[i] : used[i], i ? used[i] : launch.buffers[i],
+                                     bias_.sizes[0] ? launch.buffers[3] : npukit_buffer{}};
     const vm::Scalar beta = vm::FloatScalar(type_, beta_);
-    side.program->Launch(stream, {sizeof(npukit_launch), 3, 3, launch.id, side.given.sizes.data(), maps.data(), buffers, &beta});
+    side.program->Launch(
+        stream, {sizeof(npukit_launch), 3, 3, launch.id, side.given.sizes.data(), maps.data(), buffers, &beta});
   };
   convert(1), convert(2);
   type_ == NPUKIT_FLOAT64 ? Multiply<double>(stream, used) : Multiply<float>(stream, used);

@@ -65,12 +65,11 @@ class Writer {
     const int last = code_.empty() ? 0 : std::ranges::max(code_, {}, &Instruction::phase).phase;
     for (int phase = 0; phase <= last; ++phase) {
       Loop(Select([&](const Instruction& i) { return i.phase == phase && i.opcode == NPUKIT_OP_REDUCE; }));
-      Emit(Select([&](const Instruction& i) {
-        return i.phase == phase && !reduces(i) && !vm::IsWrite(i.opcode);
-      }));
+      Emit(Select([&](const Instruction& i) { return i.phase == phase && !reduces(i) && !vm::IsWrite(i.opcode); }));
     }
     // Loads see memory from before the launch, so every lane's come before any write to their place.
-    const Ids effects = Select([](const Instruction& i) { return i.scope == NPUKIT_ELEMENT && vm::HasEffect(i.opcode); });
+    const Ids effects =
+        Select([](const Instruction& i) { return i.scope == NPUKIT_ELEMENT && vm::HasEffect(i.opcode); });
     const Ids writes = Select([](const Instruction& i) { return i.scope == NPUKIT_ROW && vm::IsWrite(i.opcode); });
     if (!effects.empty()) Line("  barrier(CLK_GLOBAL_MEM_FENCE);");
     Loop(effects);
@@ -82,7 +81,9 @@ class Writer {
  private:
   static std::string Name(int id) { return "v" + to_string(id); }
   static std::string Word(int index) { return "WORDS[" + to_string(index) + "]"; }
-  void Line(std::string_view pattern, std::initializer_list<std::string> parts = {}) { text_ += Fill(pattern, parts) + "\n"; }
+  void Line(std::string_view pattern, std::initializer_list<std::string> parts = {}) {
+    text_ += Fill(pattern, parts) + "\n";
+  }
 
   template <class Test>
   Ids Select(const Test& test) const {
@@ -95,7 +96,8 @@ class Writer {
 
   void WriteHead(size_t group_size) {
     int index = 0;
-    for (const char* name : {"ID", "ROWS", "ELEMENTS", "LANE_BITS", "ROWS_ARE_ADJACENT"}) Line("#define $0 $1", {name, Word(index++)});
+    for (const char* name : {"ID", "ROWS", "ELEMENTS", "LANE_BITS", "ROWS_ARE_ADJACENT"})
+      Line("#define $0 $1", {name, Word(index++)});
     Line("#define GROUP $0\n#define WORDS $1", {to_string(group_size), arguments_.by_value ? "words.at" : "words"});
     Line("typedef struct { long at[$0]; } Words;", {to_string(arguments_.count)});
     Line("__kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void run($0 words, __global Fault* fault",
@@ -104,7 +106,8 @@ class Writer {
     for (const Instruction& instruction : code_) {
       if (vm::IsAccess(instruction.opcode)) dtypes[instruction.slot] = instruction.dtype;
     }
-    for (size_t i = 0; i < dtypes.size(); ++i) Line("    , __global $0* b$1", {StoredTypeName(dtypes[i]), to_string(i)});
+    for (size_t i = 0; i < dtypes.size(); ++i)
+      Line("    , __global $0* b$1", {StoredTypeName(dtypes[i]), to_string(i)});
     Line(") {");
     for (size_t i = 0; i < dtypes.size(); ++i) Line("  b$0 += $1;", {to_string(i), Word(arguments_.Buffer(i))});
   }
@@ -116,14 +119,20 @@ class Writer {
       if (vm::UsesMap(code_[id].opcode)) maps.insert(code_[id].map);
     }
     const bool row = scope == NPUKIT_ROW;
-    const std::string name = row ? "row" : "element", rank = Word(row ? Arguments::kParallelRank : Arguments::kReducedRank);
+    const std::string name = row ? "row" : "element",
+                      rank = Word(row ? Arguments::kParallelRank : Arguments::kReducedRank);
     const int first = row ? 0 : arguments_.parallel;
-    for (const int map : maps) Line("  long $0$1 = $2;", {name, to_string(map), row ? Word(arguments_.Map(map)) : "row" + to_string(map)});
+    for (const int map : maps)
+      Line("  long $0$1 = $2;", {name, to_string(map), row ? Word(arguments_.Map(map)) : "row" + to_string(map)});
     // A constant bound lets the compiler unroll, and so keep the words out of memory.
     const std::string bound = arguments_.by_value ? to_string(row ? arguments_.parallel : arguments_.reduced) : rank;
-    Line("  long rest_of_$0 = $0;\n  for (int d = 0; d < $1; ++d) if (d < $2) {\n    long index = rest_of_$0;", {name, bound, rank});
-    Line("    if (d + 1 < $1) index -= (rest_of_$0 = quotient(index, WORDS[$2 + d])) * WORDS[$2 + d];", {name, rank, to_string(Arguments::kSizes + first)});
-    for (const int map : maps) Line("    $0$1 += (ulong)index * WORDS[$2 + d];", {name, to_string(map), to_string(arguments_.Map(map) + 1 + first)});
+    Line("  long rest_of_$0 = $0;\n  for (int d = 0; d < $1; ++d) if (d < $2) {\n    long index = rest_of_$0;",
+         {name, bound, rank});
+    Line("    if (d + 1 < $1) index -= (rest_of_$0 = quotient(index, WORDS[$2 + d])) * WORDS[$2 + d];",
+         {name, rank, to_string(Arguments::kSizes + first)});
+    for (const int map : maps)
+      Line("    $0$1 += (ulong)index * WORDS[$2 + d];",
+           {name, to_string(map), to_string(arguments_.Map(map) + 1 + first)});
     Line("  }");
   }
 
@@ -155,7 +164,8 @@ class Writer {
 
   void DeclareFold(int id) {
     const auto type = vm::DType(code_[id].dtype);
-    Line("  $0 $1 = $2, lost_$1 = 0;", {ValueTypeName(type), Name(id), Literal(type, vm::Identity(npukit_combine(code_[id].mode), type))});
+    Line("  $0 $1 = $2, lost_$1 = 0;",
+         {ValueTypeName(type), Name(id), Literal(type, vm::Identity(npukit_combine(code_[id].mode), type))});
   }
 
   static std::string Combined(const Instruction& instruction, const std::string& a, const std::string& b) {
@@ -169,13 +179,16 @@ class Writer {
       if (vm::IsAccess(op)) {
         EmitAccess(id);
       } else if (op == NPUKIT_OP_ASSERT) {
-        Line("    if (!$0) RAISE(4, $1, 0);", {Name(instruction.args[0]), Literal(NPUKIT_INT64, instruction.immediate)});
+        Line("    if (!$0) RAISE(4, $1, 0);",
+             {Name(instruction.args[0]), Literal(NPUKIT_INT64, instruction.immediate)});
       } else if (!vm::Combines(op)) {
         Line("    const $0 $1 = $2;", {ValueTypeName(instruction.dtype), Name(id), Expression(instruction)});
       } else if (instruction.mode == NPUKIT_SUM && vm::IsFloat(instruction.dtype)) {
         // Kahan's sum, since a GPU may have no doubles to add in.
-        Line("    { const $2 term = $1 - lost_$0, sum = $0 + term; lost_$0 = isfinite(sum) ? sum - $0 - term : 0; $0 = sum; }",
-             {Name(id), Name(instruction.args[0]), ValueTypeName(instruction.dtype)});
+        Line(
+            "    { const $2 term = $1 - lost_$0, sum = $0 + term; lost_$0 = isfinite(sum) ? sum - $0 - term : 0; $0 = "
+            "sum; }",
+            {Name(id), Name(instruction.args[0]), ValueTypeName(instruction.dtype)});
       } else {
         Line("    $0 = $1;", {Name(id), Combined(instruction, Name(id), Name(instruction.args[0]))});
       }
@@ -188,16 +201,19 @@ class Writer {
 
   void EmitAccess(int id) {
     const Instruction& access = code_[id];
-    const std::string dtype(vm::kDTypes[access.dtype].name), type = ValueTypeName(access.dtype), term = Name(access.args[0]);
+    const std::string dtype(vm::kDTypes[access.dtype].name), type = ValueTypeName(access.dtype),
+                                                             term = Name(access.args[0]);
     std::string at = Position(access), allowed = vm::HasArg(access, 2) ? Name(access.args[2]) : "1";
     if (vm::HasArg(access, 1)) at = Fill("(long)((ulong)$0 + $1)", {at, Name(access.args[1])});
     if (vm::IsGuarded(access)) allowed += Fill(" && INSIDE($0, $1)", {at, Word(arguments_.Buffer(access.slot) + 1)});
     const std::string place = Fill("b$0[$1]", {to_string(access.slot), at});
-    if (access.opcode == NPUKIT_OP_LOAD) return Line("    const $0 $1 = $2 ? decode_$3($4) : 0;", {type, Name(id), allowed, dtype, place});
+    if (access.opcode == NPUKIT_OP_LOAD)
+      return Line("    const $0 $1 = $2 ? decode_$3($4) : 0;", {type, Name(id), allowed, dtype, place});
     if (access.opcode == NPUKIT_OP_STORE) return Line("    if ($0) $1 = encode_$2($3);", {allowed, place, dtype, term});
     const bool wide = vm::SizeOf(access.dtype) == 8;
     text_ += "    if (" + allowed + ") ";
-    Line(kAtomic, {place, wide ? "ulong" : "uint", dtype, StoredTypeName(access.dtype), Combined(access, "old", term), type, wide ? "atom_cmpxchg" : "atomic_cmpxchg"});
+    Line(kAtomic, {place, wide ? "ulong" : "uint", dtype, StoredTypeName(access.dtype), Combined(access, "old", term),
+                   type, wide ? "atom_cmpxchg" : "atomic_cmpxchg"});
   }
 
   std::string Expression(const Instruction& instruction) const {
@@ -207,10 +223,12 @@ class Writer {
     switch (instruction.opcode) {
       case NPUKIT_OP_CONSTANT: return Literal(dtype, instruction.immediate);
       case NPUKIT_OP_SCALAR:
-        return Fill(dtype == NPUKIT_BOOL ? "$1 != 0" : "decode_$0($1)", {std::string(vm::kDTypes[dtype].name), Word(arguments_.scalars + instruction.slot)});
+        return Fill(dtype == NPUKIT_BOOL ? "$1 != 0" : "decode_$0($1)",
+                    {std::string(vm::kDTypes[dtype].name), Word(arguments_.scalars + instruction.slot)});
       case NPUKIT_OP_INDEX: return Position(instruction);
       case NPUKIT_OP_CHECK_INDEX:
-        return Fill("$2 && (($0 < $1 && ($0 >= 0 || ($3 && ~$0 < $1))) || RAISE(1, $0, $1))", {a, b, vm::HasArg(instruction, 2) ? c : "1", to_string(instruction.mode)});
+        return Fill("$2 && (($0 < $1 && ($0 >= 0 || ($3 && ~$0 < $1))) || RAISE(1, $0, $1))",
+                    {a, b, vm::HasArg(instruction, 2) ? c : "1", to_string(instruction.mode)});
       case NPUKIT_OP_CAST: return Cast(a, type_of(0), dtype);
       case NPUKIT_OP_BITCAST: return Fill("as_$0($1)", {ValueTypeName(dtype), a});
       case NPUKIT_OP_PHILOX: return Fill("philox($0, $1, $2)", {a, b, c});
@@ -225,7 +243,8 @@ class Writer {
   std::string text_ = kPrelude;
 };
 
-static_assert(NPUKIT_FAULT_INDEX == 1 && NPUKIT_FAULT_BOUNDS == 2 && NPUKIT_FAULT_DIVISION == 3 && NPUKIT_FAULT_ASSERTION == 4,
+static_assert(NPUKIT_FAULT_INDEX == 1 && NPUKIT_FAULT_BOUNDS == 2 && NPUKIT_FAULT_DIVISION == 3 &&
+                  NPUKIT_FAULT_ASSERTION == 4,
               "The text of kernels has these as numbers");
 
 }  // namespace

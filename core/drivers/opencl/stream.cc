@@ -23,11 +23,13 @@ void Await(const Moment& moment) {
 void Faults::Fetch(cl_command_queue queue, cl_mem record) {
   std::list<Read> read(1);
   cl_event done;
-  Check(cl.EnqueueReadBuffer(queue, record, CL_FALSE, 0, sizeof kNoFault, &read.front().fault, 0, nullptr, &done), "copy");
+  Check(cl.EnqueueReadBuffer(queue, record, CL_FALSE, 0, sizeof kNoFault, &read.front().fault, 0, nullptr, &done),
+        "copy");
   read.front().done = Moment(done, cl.ReleaseEvent);
   std::lock_guard lock(mutex_);
   reads_.splice(reads_.end(), read);
-  Check(cl.EnqueueFillBuffer(queue, record, &kNoFault, sizeof kNoFault, 0, sizeof kNoFault, 0, nullptr, nullptr), "fill");
+  Check(cl.EnqueueFillBuffer(queue, record, &kNoFault, sizeof kNoFault, 0, sizeof kNoFault, 0, nullptr, nullptr),
+        "fill");
   Collect();
 }
 

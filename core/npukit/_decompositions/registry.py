@@ -10,6 +10,8 @@ from torch._prims_common.wrappers import _maybe_resize_out
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+eval_frame: Any = torch._C._dynamo.eval_frame
+
 KEY = "PrivateUse1"
 REAL = {torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}
 FLOATS = {torch.float16, torch.bfloat16, torch.float32, torch.float64}
@@ -19,6 +21,7 @@ REAL |= FLOATS
 NAMES: set[str] = set()
 
 _library = torch.library.Library("aten", "IMPL")
+_NEVER_COMPILED = eval_frame._FrameExecStrategy(eval_frame._FrameAction.SKIP, eval_frame._FrameAction.SKIP)
 _thread = threading.local()
 
 
@@ -51,6 +54,8 @@ def register(op: Any, function: Callable[..., Any], dtypes: set[torch.dtype]) ->
         finally:
             _thread.declined = False
 
+    # Where a compiled function has left an op to eager mode, Dynamo would go on to compile these frames.
+    eval_frame.set_code_exec_strategy(kernel.__code__, _NEVER_COMPILED)
     _library.impl(op, kernel, KEY, with_keyset=True)
     NAMES.add(op.name().removeprefix("aten::"))
 

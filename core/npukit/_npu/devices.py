@@ -26,6 +26,9 @@ __all__ = [
 
 Device = torch.device | str | int | None
 
+# Other types of device that stand for npu. `transfer_to_npu` adds "cuda".
+ALSO_NPU: set[str] = set()
+
 
 def index_of(device: Device, optional: bool = True) -> int:
     """The index that an argument names. With none, the current device's."""
@@ -33,7 +36,7 @@ def index_of(device: Device, optional: bool = True) -> int:
         return device
     if device is not None:
         device = torch.device(device)
-        if device.type != "npu":
+        if device.type != "npu" and device.type not in ALSO_NPU:
             raise ValueError(f"Expected a npu device, but got: {device}")
         if device.index is not None:
             return device.index

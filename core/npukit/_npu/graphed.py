@@ -25,7 +25,13 @@ class Graphed:
     def gradients(self, outputs: list[torch.Tensor], seeds: list[torch.Tensor]) -> list[torch.Tensor | None]:
         pairs = [pair for pair in zip(outputs, seeds, strict=True) if pair[0].requires_grad]
         wanted = [tensor for tensor in self.inputs if tensor.requires_grad]
-        found = iter(torch.autograd.grad([y for y, _ in pairs], wanted, [seed for _, seed in pairs], allow_unused=self.allow_unused) if pairs else ())
+        found = iter(
+            torch.autograd.grad(
+                [y for y, _ in pairs], wanted, [seed for _, seed in pairs], allow_unused=self.allow_unused
+            )
+            if pairs
+            else ()
+        )
         return [next(found, None) if tensor.requires_grad else None for tensor in self.inputs]
 
     def warm_up(self) -> None:
@@ -78,7 +84,13 @@ def _installed(graphed: Graphed) -> Callable[..., Any]:
     return module
 
 
-def make_graphed_callables(callables: Any, sample_args: Any, num_warmup_iters: int = 3, allow_unused_input: bool = False, pool: graphs.Pool | None = None) -> Any:
+def make_graphed_callables(
+    callables: Any,
+    sample_args: Any,
+    num_warmup_iters: int = 3,
+    allow_unused_input: bool = False,
+    pool: graphs.Pool | None = None,
+) -> Any:
     """Takes a callable and a tuple of arguments, or a tuple of each. Call the results in that order.
 
     A result's outputs are overwritten by its next call. A module is changed in place, and runs as before while its

@@ -69,7 +69,13 @@ def capture_stream(device: int) -> streams.Stream:
 class graph:  # noqa: N801
     """A context whose work is captured into `npu_graph`. After an error, the graph is left empty."""
 
-    def __init__(self, npu_graph: NPUGraph, pool: Pool | None = None, stream: torch.Stream | None = None, capture_error_mode: str = "global") -> None:
+    def __init__(
+        self,
+        npu_graph: NPUGraph,
+        pool: Pool | None = None,
+        stream: torch.Stream | None = None,
+        capture_error_mode: str = "global",
+    ) -> None:
         self.npu_graph, self.pool, self.capture_error_mode = npu_graph, pool, capture_error_mode
         self.capture_stream = stream or capture_stream(devices.current_device())
 

@@ -35,7 +35,9 @@ def record(
     if max_entries < 1:
         raise ValueError(f"max_entries is {max_entries}. Choose at least 1.")
     traces = enabled in ("all", True)
-    runtime.record_memory_history(bool(enabled), traces, bool(context), context == "all", max_entries, skipped, clear_history)
+    runtime.record_memory_history(
+        bool(enabled), traces, bool(context), context == "all", max_entries, skipped, clear_history
+    )
 
 
 def snapshot(device: Device = None) -> dict[str, Any]:

@@ -8,7 +8,17 @@ from _npukit import runtime
 from npukit import _C
 from npukit._npu.devices import Device, current_device, index_of, set_device
 
-__all__ = ["Event", "Stream", "StreamContext", "current_stream", "default_stream", "get_sync_debug_mode", "set_stream", "set_sync_debug_mode", "stream"]
+__all__ = [
+    "Event",
+    "Stream",
+    "StreamContext",
+    "current_stream",
+    "default_stream",
+    "get_sync_debug_mode",
+    "set_stream",
+    "set_sync_debug_mode",
+    "stream",
+]
 
 _SYNC_DEBUG_MODES = ("default", "warn", "error")
 

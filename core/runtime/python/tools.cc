@@ -28,7 +28,8 @@ class Frames {
     nb::list frames;
     for (const Frame& frame : stack) {
       nb::object& made = made_[frame];
-      if (!made) made = Dict("filename"_a = frame.function->file, "line"_a = frame.line, "name"_a = frame.function->name);
+      if (!made)
+        made = Dict("filename"_a = frame.function->file, "line"_a = frame.line, "name"_a = frame.function->name);
       frames.append(made);
     }
     return frames;
@@ -44,12 +45,16 @@ nb::object DescribeSegment(int device, const SegmentView& segment, MemoryHistory
   uint64_t allocated = 0, active = 0, requested = 0;
   for (const auto& [address, size, asked, state] : segment.blocks) {
     const bool is_active = state == Block::kAllocated || state == Block::kAwaitingUsers;
-    allocated += state == Block::kAllocated ? size : 0, active += is_active ? size : 0, requested += is_active ? asked : 0;
-    blocks.append(Dict("address"_a = address, "size"_a = size, "requested_size"_a = is_active ? asked : 0, "state"_a = kStates[state], "frames"_a = frames(history.owners[address])));
+    allocated += state == Block::kAllocated ? size : 0, active += is_active ? size : 0,
+        requested += is_active ? asked : 0;
+    blocks.append(Dict("address"_a = address, "size"_a = size, "requested_size"_a = is_active ? asked : 0,
+                       "state"_a = kStates[state], "frames"_a = frames(history.owners[address])));
   }
-  return Dict("device"_a = device, "address"_a = segment.blocks[0].address, "total_size"_a = segment.size, "allocated_size"_a = allocated,
-              "active_size"_a = active, "requested_size"_a = requested, "stream"_a = segment.stream, "segment_type"_a = segment.is_small ? "small" : "large",
-              "segment_pool_id"_a = nb::make_tuple(0, segment.graph_pool), "is_expandable"_a = false, "frames"_a = nb::list(), "blocks"_a = blocks);
+  return Dict("device"_a = device, "address"_a = segment.blocks[0].address, "total_size"_a = segment.size,
+              "allocated_size"_a = allocated, "active_size"_a = active, "requested_size"_a = requested,
+              "stream"_a = segment.stream, "segment_type"_a = segment.is_small ? "small" : "large",
+              "segment_pool_id"_a = nb::make_tuple(0, segment.graph_pool), "is_expandable"_a = false,
+              "frames"_a = nb::list(), "blocks"_a = blocks);
 }
 
 nb::object Snapshot() {
@@ -57,10 +62,12 @@ nb::object Snapshot() {
   Frames frames;
   nb::list segments, traces;
   for (int device = 0; device < DeviceCount(); ++device) {
-    for (const SegmentView& segment : GetDevice(device).allocator.Segments()) segments.append(DescribeSegment(device, segment, history, frames));
+    for (const SegmentView& segment : GetDevice(device).allocator.Segments())
+      segments.append(DescribeSegment(device, segment, history, frames));
     nb::list trace;
     for (const auto& [action, address, size, stream, time, stack] : history.traces[device]) {
-      const nb::object entry = Dict("action"_a = action, "size"_a = size, "stream"_a = stream, "time_us"_a = time, "frames"_a = frames(stack));
+      const nb::object entry = Dict("action"_a = action, "size"_a = size, "stream"_a = stream, "time_us"_a = time,
+                                    "frames"_a = frames(stack));
       entry[std::string_view(action) == "oom" ? "device_free" : "addr"] = address;
       trace.append(entry);
     }
@@ -73,13 +80,16 @@ nb::object DescribeReport() {
   const Report report = (nb::gil_scoped_release(), CurrentReport());
   Frames frames;
   nb::list kernels, fallbacks, waits, peaks;
-  const auto row = [&](const std::string& name, const CallStack& stack, const Tally& tally) { return nb::make_tuple(name, frames(stack), tally.count, tally.nanoseconds); };
+  const auto row = [&](const std::string& name, const CallStack& stack, const Tally& tally) {
+    return nb::make_tuple(name, frames(stack), tally.count, tally.nanoseconds);
+  };
   for (const auto& [name, tally] : report.kernels) kernels.append(row(name, {}, tally));
   for (const auto& [key, tally] : report.fallbacks) fallbacks.append(row(key.first, key.second, tally));
   for (const auto& [key, tally] : report.waits) waits.append(row(key.first, key.second, tally));
   for (int device = 0; device < DeviceCount(); ++device) {
     const MemoryStats stats = GetDevice(device).allocator.stats();
-    peaks.append(nb::make_tuple(stats.stats[MemoryStats::kAllocatedBytes][MemoryStats::kAll].highest, stats.stats[MemoryStats::kReservedBytes][MemoryStats::kAll].highest));
+    peaks.append(nb::make_tuple(stats.stats[MemoryStats::kAllocatedBytes][MemoryStats::kAll].highest,
+                                stats.stats[MemoryStats::kReservedBytes][MemoryStats::kAll].highest));
   }
   return Dict("kernels"_a = kernels, "fallbacks"_a = fallbacks, "waits"_a = waits, "peaks"_a = peaks);
 }
@@ -88,7 +98,8 @@ nb::object DescribeReport() {
 
 void BindTools(nb::module_& m) {
   current_stack = PythonStack;
-  m.def("record_memory_history", [](bool enabled, bool traces, bool allocations, bool frees, size_t most, std::set<std::string> skipped, bool clear) {
+  m.def("record_memory_history", [](bool enabled, bool traces, bool allocations, bool frees, size_t most,
+                                    std::set<std::string> skipped, bool clear) {
     const MemoryHistory::Options options = {traces, allocations, frees, most, std::move(skipped)};
     RecordMemoryHistory(enabled ? &options : nullptr, clear);
   });

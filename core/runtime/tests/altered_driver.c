@@ -14,20 +14,25 @@ static npukit_status decline_copy(npukit_stream* stream, npukit_allocation* targ
 
 static const npukit_driver* host;
 
-static npukit_status load_single_instructions(uint32_t device, const npukit_program* program, npukit_executable** out, npukit_traits* traits) {
+static npukit_status load_single_instructions(uint32_t device, const npukit_program* program, npukit_executable** out,
+                                              npukit_traits* traits) {
   int work = 0;
-  for (uint32_t i = 0; i < program->instruction_count; ++i) work += program->instructions[i].opcode >= NPUKIT_OP_CHECK_INDEX;
-  return work > 1 ? (npukit_status){NPUKIT_DECLINED, "it is too long"} : host->load_program(device, program, out, traits);
+  for (uint32_t i = 0; i < program->instruction_count; ++i)
+    work += program->instructions[i].opcode >= NPUKIT_OP_CHECK_INDEX;
+  return work > 1 ? (npukit_status){NPUKIT_DECLINED, "it is too long"}
+                  : host->load_program(device, program, out, traits);
 }
 
-static npukit_status load_without_exp(uint32_t device, const npukit_program* program, npukit_executable** out, npukit_traits* traits) {
+static npukit_status load_without_exp(uint32_t device, const npukit_program* program, npukit_executable** out,
+                                      npukit_traits* traits) {
   for (uint32_t i = 0; i < program->instruction_count; ++i) {
     if (program->instructions[i].opcode == NPUKIT_OP_EXP) return (npukit_status){NPUKIT_DECLINED, "it has no exp"};
   }
   return host->load_program(device, program, out, traits);
 }
 
-static npukit_status load_adding_for_subtracting(uint32_t device, const npukit_program* program, npukit_executable** out, npukit_traits* traits) {
+static npukit_status load_adding_for_subtracting(uint32_t device, const npukit_program* program,
+                                                 npukit_executable** out, npukit_traits* traits) {
   npukit_instruction code[NPUKIT_MAX_INSTRUCTIONS];
   npukit_program wrong = *program;
   for (uint32_t i = 0; i < program->instruction_count; ++i) {

@@ -20,8 +20,15 @@ constexpr uint64_t kMiB = 1 << 20;
 Device& Npu(int index = 0) {
   static const bool started = [] {
     SetSettingsSource([] {
-      return Settings{
-          std::getenv("HOST_DRIVER"), 2, 2, {}, false, false, false, false, {"test", 64 * kMiB, vm::Bit(NPUKIT_FLOAT64), {}, false, 1e-4}};
+      return Settings{std::getenv("HOST_DRIVER"),
+                      2,
+                      2,
+                      {},
+                      false,
+                      false,
+                      false,
+                      false,
+                      {"test", 64 * kMiB, vm::Bit(NPUKIT_FLOAT64), {}, false, 1e-4}};
     });
     Start();
     return std::atexit(Shutdown) == 0;
@@ -64,7 +71,7 @@ TEST_CASE("a driver is checked when it is loaded") {
   };
   CHECK(TierOf(load("none")) == 2);
   CHECK(TierOf(load("short")) == 0);
-  CHECK_THROWS_WITH(load("too-new"), Contains("is too new: it has ABI version 1, and this npukit knows up to 0"));
+  CHECK_THROWS_WITH(load("too-new"), Contains("is too new: it has ABI version 2, and this npukit knows up to 1"));
   CHECK_THROWS_WITH(load("incomplete"), Contains("lacks allocate, launch_program."));
   CHECK_THROWS_WITH(LoadDriver("libm.so.6"), Contains("libm.so.6 is no driver"));
   CHECK_THROWS_WITH(LoadDriver("/no/such.so"), Contains("/no/such.so cannot be loaded"));

@@ -28,6 +28,12 @@ def _cat(inputs: Any, dim: int = 0) -> Any:
     return ir.TensorBox(ir.ConcatKernel.create(inputs, dim % len(inputs[0].get_size())))
 
 
+def _any(x: Any, dim: Any = None, keepdim: bool = False) -> Any:
+    """Eager mode reduces nothing for an empty list of dimensions, and Inductor would reduce everything."""
+    is_ours = x.get_device().type == "npu" and dim is not None and len(dim) == 0
+    return lowering.to_dtype(x, torch.bool, copy=True) if is_ours else None
+
+
 def _wants_channels_last(x: Any) -> bool:
     if x.get_device().type != "npu" or len(x.get_size()) != 4:
         return False
@@ -66,5 +72,6 @@ def _convolution_backward(grad: Any, x: Any, *rest: Any) -> Any:
 def install() -> None:
     lowering.user_lowerings[aten.convolution.default] = _convolution
     lowering.user_lowerings[aten.convolution_backward.default] = _convolution_backward
+    lowering.user_lowerings[aten.any.dims] = _any
     lowering.user_lowerings[aten.cat.default] = _cat
     lowering.user_lowerings[torch.ops.prims.device_put.default] = _device_put

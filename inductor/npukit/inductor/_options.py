@@ -8,7 +8,7 @@ from torch.utils._config_module import Config, _ConfigEntry
 
 from npukit.inductor import KEPT_WHOLE
 
-BACKENDS = ("dvm", "default", "native")
+BACKENDS: tuple[str, ...] = ("dvm", "default", "native")
 OPTIONS: dict[str, Any] = {"npu_backend": "dvm", "npu_keep_whole": {}}
 
 

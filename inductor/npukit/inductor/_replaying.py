@@ -65,7 +65,10 @@ class Replaying:
         stream = torch.accelerator.current_stream(self.device)
         # Guards fix all sizes but those that are arguments. A CPU tensor's values would be frozen into the graph.
         values = (arguments[i] for i in self.others)
-        key = stream.stream_id, *(repr(value.tolist() if isinstance(value, torch.Tensor) else value) for value in values)
+        key = (
+            stream.stream_id,
+            *(repr(value.tolist() if isinstance(value, torch.Tensor) else value) for value in values),
+        )
         if key not in self.replays:
             self.replays[key] = None
             if len(self.replays) > MOST_SIGNATURES:

@@ -28,7 +28,7 @@ def define(stem: str, definition: str) -> str:
 def _replayable_device() -> int | None:
     """A replay repeats the work of one device, and none of the host's, which may only pass scalars through."""
     devices = set()
-    for node in V.graph.module.graph.nodes:
+    for node in V.graph.graph.nodes:
         if isinstance(value := node.meta.get("val"), torch.Tensor):
             is_passed = node.op == "placeholder" or node.target is operator.getitem
             devices |= set() if value.device.type == "cpu" and value.dim() == 0 and is_passed else {value.device}
@@ -42,7 +42,9 @@ class Wrapper(PythonWrapperCodegen):
 
     def write_header(self) -> None:
         super().write_header()
-        self.imports.writeline("from npukit.inductor._launching import Replaying, allocate, program, restrided, unfused")
+        self.imports.writeline(
+            "from npukit.inductor._launching import Replaying, allocate, program, restrided, unfused"
+        )
 
     def generate_after_suffix(self, result: Any) -> None:
         super().generate_after_suffix(result)

@@ -16,7 +16,8 @@ void Conform(bool random) {
   OnEachInstructionSet([&] {
     for (const Check& check : AllChecks()) {
       // These two need the table that is not altered, and a process of their own.
-      if (check.name.starts_with("random.") != random || check.name == "memory.sharing" || check.name == "exit.close") continue;
+      if (check.name.starts_with("random.") != random || check.name == "memory.sharing" || check.name == "exit.close")
+        continue;
       const Verdict verdict = Run(check, Driver(), options);
       CHECK_MESSAGE(verdict.outcome == "passed", check.name << ": " << verdict.text);
       CHECK_MESSAGE((check.tier != 1 || verdict.text.empty()), check.name << " was declined in part: " << verdict.text);
@@ -63,7 +64,8 @@ TEST_CASE("a request that is wrong is refused with its numbers") {
   Array a = c.New(NPUKIT_FLOAT32, {1, 2, 3}), whole = c.New(NPUKIT_INT32, {1, 2, 2});
   CHECK(!c.Run("matmul", {&whole}, {&whole, &whole, nullptr}, {}));
   CHECK(session.refusal == "the inputs must be floats of one dtype");
-  CHECK_THROWS_WITH(c.Run("matmul", {&a}, {&a, &a, nullptr}, {}), doctest::Contains("operand 2 is [1, 2, 3], not [1, 3, 3]"));
+  CHECK_THROWS_WITH(c.Run("matmul", {&a}, {&a, &a, nullptr}, {}),
+                    doctest::Contains("operand 2 is [1, 2, 3], not [1, 3, 3]"));
   int value = 0;
   const npukit_status status = Driver().copy_to_host(session.stream.get(), &value, session.Allocate(64).get(), 62, 4);
   CHECK(std::string(status.message) == "4 bytes at offset 62 leave an allocation of 64");

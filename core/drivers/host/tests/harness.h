@@ -18,7 +18,8 @@ inline const npukit_driver& Driver() {
     std::atexit(table.close);
     table.get_extension = nullptr;
     table.allocate = [](uint32_t device, uint64_t size, npukit_allocation** allocation, void** address) {
-      if (size >> 40 || posix_memalign(address, kVectorBytes, size)) return npukit_get_driver()->allocate(device, size, allocation, address);
+      if (size >> 40 || posix_memalign(address, kVectorBytes, size))
+        return npukit_get_driver()->allocate(device, size, allocation, address);
       *allocation = new npukit_allocation{static_cast<std::byte*>(*address), size};
       return npukit_status{};
     };

@@ -1,0 +1,2 @@
+VERSION: str
+CORE_VERSIONS: tuple[str, str]

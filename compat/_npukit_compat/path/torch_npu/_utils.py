@@ -1,0 +1,20 @@
+"""`torch.npu.utils`."""
+
+from npukit._npu.devices import *  # noqa: F403
+from npukit._npu.devices import index_of as _get_device_index  # noqa: F401
+from npukit._npu.streams import *  # noqa: F403
+
+OWN = ("clear_npu_overflow_flag", "get_npu_overflow_flag", "is_support_inf_nan")
+
+
+def is_support_inf_nan() -> bool:
+    return True
+
+
+def get_npu_overflow_flag() -> bool:
+    """An overflow gives an infinity, and sets no flag."""
+    return False
+
+
+def clear_npu_overflow_flag() -> None:
+    """There is none to clear."""

@@ -1,0 +1,162 @@
+"""Optimizers that torch lacks. They take the arguments of their namesakes in timm and in BERT."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from torch_npu.optim._base import Group, Stepwise, kept
+
+Betas = tuple[float, float]
+
+
+def moments(state: dict[str, Any], grad: Tensor, betas: Betas, averages: bool = True) -> tuple[Tensor, Tensor]:
+    first = kept(state, "exp_avg", grad).mul_(betas[0]).add_(grad, alpha=1 - betas[0] if averages else 1)
+    return first, kept(state, "exp_avg_sq", grad).lerp_(grad.square(), 1 - betas[1])
+
+
+class NpuFusedLamb(Stepwise):
+    def __init__(
+        self,
+        params: Any,
+        lr: float = 1e-3,
+        bias_correction: bool = True,
+        betas: Betas = (0.9, 0.999),
+        eps: float = 1e-6,
+        weight_decay: float = 0.01,
+        grad_averaging: bool = True,
+        max_grad_norm: float | None = 1.0,
+        trust_clip: bool = False,
+        always_adapt: bool = False,
+    ) -> None:
+        super().__init__(**arguments(locals()))
+
+    def prepare(self) -> None:
+        grads = [p.grad for group in self.param_groups for p in group["params"] if p.grad is not None]
+        limit = self.defaults["max_grad_norm"]
+        self._excess = (torch.nn.utils.get_total_norm(grads) / limit).clamp(min=1) if limit and grads else 1
+
+    def update(self, parameter: Tensor, grad: Tensor, state: dict[str, Any], group: Group) -> None:
+        first, second = moments(state, grad / self._excess, group["betas"], group["grad_averaging"])
+        bias1, bias2 = (1 - beta ** state["step"] if group["bias_correction"] else 1 for beta in group["betas"])
+        direction = first / bias1 / ((second / bias2).sqrt() + group["eps"]) + group["weight_decay"] * parameter
+        if group["weight_decay"] or group["always_adapt"]:
+            size, length = parameter.norm(), direction.norm()
+            trust = torch.where((size > 0) & (length > 0), size / length, 1)
+            direction *= trust.clamp(max=1) if group["trust_clip"] else trust
+        parameter.sub_(direction, alpha=group["lr"])
+
+
+class NpuFusedAdamP(Stepwise):
+    def __init__(
+        self,
+        params: Any,
+        lr: float = 1e-3,
+        betas: Betas = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        delta: float = 0.1,
+        wd_ratio: float = 0.1,
+        nesterov: bool = False,
+    ) -> None:
+        super().__init__(**arguments(locals()))
+
+    def update(self, parameter: Tensor, grad: Tensor, state: dict[str, Any], group: Group) -> None:
+        (beta1, beta2), eps, decay = group["betas"], group["eps"], group["weight_decay"]
+        first, second = moments(state, grad, group["betas"])
+        direction = (grad.lerp(first, beta1) if group["nesterov"] else first) / (
+            (second / (1 - beta2 ** state["step"])).sqrt() + eps
+        )
+        # Where the gradient is at right angles to each channel's weights, or else to all of them, their scale does not
+        # matter, and the step keeps it.
+        for rows in (len(parameter), 1) if parameter.dim() > 1 else ():
+            weights = parameter.reshape(rows, -1)
+            if F.cosine_similarity(grad.reshape(rows, -1), weights, eps=eps).abs().max() < group["delta"] / math.sqrt(
+                weights.size(1)
+            ):
+                unit, flat = weights / (weights.norm(dim=1, keepdim=True) + eps), direction.reshape(rows, -1)
+                direction, decay = (
+                    (flat - unit * (unit * flat).sum(1, keepdim=True)).view(parameter.shape),
+                    decay * group["wd_ratio"],
+                )
+                break
+        parameter.mul_(1 - group["lr"] * decay).sub_(direction, alpha=group["lr"] / (1 - beta1 ** state["step"]))
+
+
+# The rate's factor after the warm-up, from the share of the steps that is done and that of the warm-up.
+SCHEDULES: dict[str, Callable[[float, float], float]] = {
+    "warmup_constant": lambda done, warmup: 1,
+    "warmup_linear": lambda done, warmup: max((done - 1) / (warmup - 1), 0),
+    "warmup_cosine": lambda done, warmup: (1 + math.cos(math.pi * done)) / 2,
+    "warmup_poly": lambda done, warmup: math.sqrt(max(1 - done, 0)),
+}
+
+
+class NpuFusedBertAdam(Stepwise):
+    """Adam with no correction of its bias, with each gradient clipped, and with a schedule of its own."""
+
+    def __init__(
+        self,
+        params: Any,
+        lr: float,
+        warmup: float = -1,
+        t_total: int = -1,
+        schedule: str = "warmup_linear",
+        b1: float = 0.9,
+        b2: float = 0.999,
+        e: float = 1e-6,
+        weight_decay: float = 0.01,
+        max_grad_norm: float = 1.0,
+    ) -> None:
+        if schedule not in SCHEDULES or not (0 <= warmup < 1 or warmup == -1):
+            raise ValueError(f"Choose a schedule among {', '.join(SCHEDULES)}, and a warmup from 0 to below 1, or -1.")
+        super().__init__(**arguments(locals()))
+
+    def update(self, parameter: Tensor, grad: Tensor, state: dict[str, Any], group: Group) -> None:
+        if group["max_grad_norm"] > 0:
+            grad = grad * (group["max_grad_norm"] / (grad.norm() + 1e-6)).clamp(max=1)
+        first, second = moments(state, grad, (group["b1"], group["b2"]))
+        rate, done, warmup = group["lr"], (state["step"] - 1) / group["t_total"], group["warmup"]
+        if group["t_total"] != -1:
+            rate *= done / warmup if done < warmup else SCHEDULES[group["schedule"]](done, warmup)
+        parameter.sub_(first / (second.sqrt() + group["e"]) + group["weight_decay"] * parameter, alpha=rate)
+
+
+class NpuFusedRMSpropTF(Stepwise):
+    """RMSprop as in TensorFlow: the mean square starts at 1, and `eps` is under the root."""
+
+    def __init__(
+        self,
+        params: Any,
+        lr: float = 1e-2,
+        alpha: float = 0.9,
+        eps: float = 1e-10,
+        weight_decay: float = 0,
+        momentum: float = 0.0,
+        centered: bool = False,
+        decoupled_decay: bool = False,
+        lr_in_momentum: bool = True,
+    ) -> None:
+        super().__init__(**arguments(locals()))
+
+    def update(self, parameter: Tensor, grad: Tensor, state: dict[str, Any], group: Group) -> None:
+        rate, weight = group["lr"], 1 - group["alpha"]
+        if group["decoupled_decay"]:
+            parameter.mul_(1 - rate * group["weight_decay"])
+        else:
+            grad = grad.add(parameter, alpha=group["weight_decay"])
+        spread = kept(state, "square_avg", grad, 1).lerp_(grad.square(), weight)
+        if group["centered"]:
+            spread = spread - kept(state, "grad_avg", grad).lerp_(grad, weight).square()
+        direction = grad / (spread + group["eps"]).sqrt()
+        if group["momentum"] > 0:
+            inner, rate = (rate, 1) if group["lr_in_momentum"] else (1, rate)
+            direction = kept(state, "momentum_buffer", grad).mul_(group["momentum"]).add_(direction, alpha=inner)
+        parameter.sub_(direction, alpha=rate)
+
+
+def arguments(variables: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in variables.items() if name not in ("self", "__class__")}

@@ -1,0 +1,1 @@
+"""The helpers that tests in the original's style use."""

@@ -1,0 +1,8 @@
+"""Versions."""
+
+# Libraries compare it to choose among the original's ops. There is no CANN here.
+CANN_VERSION = "8.5.0"
+
+
+def get_cann_version(module: str = "CANN") -> str:
+    return CANN_VERSION

@@ -1,0 +1,68 @@
+"""The fused optimizers."""
+
+import math
+
+import pytest
+import torch
+
+from torch_npu import optim
+
+
+def trained(kind, device="npu", steps=4, **options):
+    """The first parameter's loss does not depend on the scale of its rows."""
+    torch.manual_seed(0)
+    matrix, vector, target = (torch.randn(sizes).to(device).requires_grad_() for sizes in [(3, 4), (3,), (3, 4)])
+    optimizer = kind([matrix, vector], **options)
+    for _ in range(steps):
+        optimizer.zero_grad()
+        ((torch.nn.functional.normalize(matrix) * target).sum(1) - vector).square().sum().backward()
+        optimizer.step()
+    return torch.cat([matrix[0], vector]).tolist()
+
+
+@pytest.mark.parametrize("name", ["SGD", "Adam", "AdamW", "Adadelta", "RMSprop"])
+def test_it_matches_torch(name):
+    options = {"lr": 0.1, "weight_decay": 0.1}
+    assert trained(getattr(optim, f"NpuFused{name}"), **options) == pytest.approx(
+        trained(getattr(torch.optim, name), "cpu", **options), abs=1e-5
+    )
+
+
+# What timm's optimizers of these names give.
+TIMM = [
+('Lamb', {}, [0.97419, 0.2688, -2.66108, 1.12571, -0.29142, 1.14254, -1.27363]),
+('Lamb', {'trust_clip': True, 'bias_correction': False, 'grad_averaging': False}, [0.9834, 0.26771, -2.6727, 1.13031, -0.29234, 1.14597, -1.28039]),
+('AdamP', {'weight_decay': 0.1}, [1.11251, 0.07305, -2.35491, 0.89371, -0.46825, 1.09675, -1.27357]),
+('AdamP', {'nesterov': True}, [1.0702, 0.1104, -2.38911, 0.92784, -0.4574, 1.11424, -1.26107]),
+('RMSpropTF', {'momentum': 0.5, 'weight_decay': 0.1}, [1.38536, -0.17782, -2.04469, 0.65923, -0.40443, 1.13411, -1.24461]),
+('RMSpropTF', {'centered': True, 'decoupled_decay': True, 'weight_decay': 0.1}, [1.44393, -0.2153, -2.10177, 0.6354, -0.5414, 1.13397, -1.21695]),
+]
+
+
+@pytest.mark.parametrize(("name", "options", "expected"), TIMM)
+def test_it_matches_timm(name, options, expected):
+    assert trained(getattr(optim, f"NpuFused{name}"), lr=0.1, **options) == pytest.approx(expected, abs=1e-4)
+
+
+def test_bert_adam_warms_up_clips_and_corrects_no_bias():
+    parameter = torch.ones(1, device="npu", requires_grad=True)
+    optimizer, value = optim.NpuFusedBertAdam([parameter], lr=0.1, warmup=0.5, t_total=4), 1
+    for step, rate in enumerate([0, 0.05, 0.1, 0.05], 1):
+        parameter.grad = torch.full_like(parameter, 5)
+        optimizer.step()
+        value -= rate * ((1 - 0.9**step) / math.sqrt(1 - 0.999**step) + 0.01 * value)
+        assert parameter.item() == pytest.approx(value, abs=1e-4)
+
+
+@pytest.mark.parametrize("name", optim.__all__)
+def test_clipping_and_zeroing(name):
+    parameter = torch.ones(4, device="npu", requires_grad=True)
+    optimizer = getattr(optim, name)([parameter], lr=0.1)
+    parameter.sum().backward()
+    assert optimizer.clip_grad_norm_fused_(1).item() == 2 and parameter.grad.tolist() == pytest.approx([0.5] * 4)
+    optimizer.zero_grad()
+    assert parameter.grad.tolist() == [0] * 4
+    optimizer.zero_grad(set_to_none=True)
+    assert parameter.grad is None
+    with pytest.raises(ValueError, match="Invalid"):
+        getattr(optim, name)([parameter], lr=-1)

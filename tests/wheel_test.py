@@ -26,11 +26,19 @@ print(y)
 """
 
 
+def wheels_in(variable):
+    return [Runfiles.Create().Rlocation(path) for path in os.environ[variable].split()]
+
+
 @pytest.fixture(scope="module", params=["WHOLE_WHEEL", "COMPONENT_WHEELS"])
 def run(request, tmp_path_factory):
-    root = tmp_path_factory.mktemp("venv")
+    return installed(
+        [path for path in wheels_in(request.param) if "npukit_compat" not in path], tmp_path_factory.mktemp("venv")
+    )
+
+
+def installed(wheels, root):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", root], check=True)
-    wheels = map(Runfiles.Create().Rlocation, os.environ[request.param].split())
     install = ["-m", "pip", "--python", root / "bin/python", "install", "--no-deps", "--no-index", *wheels]
     subprocess.run([sys.executable, *install], env=ENVIRONMENT, check=True)
     (packages,) = root.glob("lib/*/site-packages")
@@ -61,6 +69,27 @@ def test_run_registers_the_device_in_an_unchanged_program(run):
 def test_every_component_works(run):
     result = run("npukit", "run", "python", "-c", EVERY_COMPONENT, NPUKIT_FALLBACK="error", GLOO_SOCKET_IFNAME="lo")
     assert result.stdout == "tensor(18., device='npu:0', dtype=torch.float16)\n"
+
+
+TORCH_NPU = (
+    "import importlib.util, torch; print(bool(importlib.util.find_spec('torch_npu')), hasattr(torch.version, 'cann'))"
+)
+
+
+@pytest.mark.parametrize("run", ["WHOLE_WHEEL"], indirect=True)
+def test_only_run_puts_torch_npu_on_the_path(run):
+    assert run("python", "-c", TORCH_NPU, NPUKIT_DRIVER="host").stdout == "False False\n"
+    assert run("npukit", "run", "sh", "-c", 'python -c "$0"', TORCH_NPU).stdout == "True True\n"
+
+
+def test_compat_loads_with_torch_and_yields_to_the_original(tmp_path):
+    run = installed(wheels_in("COMPONENT_WHEELS"), tmp_path)
+    for first in ("torch", "npukit", "torch_npu.contrib"):
+        assert run("python", "-c", f"import {first}; {TORCH_NPU}").stdout == "True True\n"
+    (original := next(tmp_path.glob("lib/*/site-packages")) / "torch_npu").mkdir()
+    (original / "__init__.py").touch()
+    result = run("python", "-c", TORCH_NPU)
+    assert result.stdout == "True False\n" and "The original torch_npu is installed" in result.stderr
 
 
 def test_import_torch_never_fails(run):

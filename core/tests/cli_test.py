@@ -18,7 +18,7 @@ def npukit(*arguments, before="", **variables):
 def test_info_needs_no_torch(tmp_path):
     (profile := tmp_path / "chip.toml").write_text('name = "Chip 9"\nmemory = "1GiB"\nwithout_dtypes = ["float64"]')
     result = npukit("info", before="sys.modules['torch'] = None", NPUKIT_PROFILE=profile, NPUKIT_DEVICES=2)
-    assert "driver    host, ABI 0, tier 2" in result.stdout
+    assert "driver    host, ABI 1, tier 2" in result.stdout
     assert "npu:1     Chip 9, 1.00 GiB, host-addressable, no float64" in result.stdout
 
 

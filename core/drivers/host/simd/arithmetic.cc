@@ -234,7 +234,7 @@ HWY_EXPORT(InstructionSet);
 
 Loop FindLoop(vm::Opcode op, DType type) { return HWY_DYNAMIC_DISPATCH(FindLoop)(op, type); }
 Loop FindPair(vm::Opcode inner, vm::Opcode outer, bool swapped) {
-  return HWY_DYNAMIC_DISPATCH(FindPair)(inner, outer, swapped);
+  return outer == NPUKIT_OP_EXP ? FindExpOf(inner) : HWY_DYNAMIC_DISPATCH(FindPair)(inner, outer, swapped);
 }
 const char* InstructionSet() { return HWY_DYNAMIC_DISPATCH(InstructionSet)(); }
 }  // namespace npukit::host

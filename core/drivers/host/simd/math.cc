@@ -225,6 +225,19 @@ T ExpAndSum(T* x, size_t count, T shift) {
   return hn::ReduceSum(d, sum);
 }
 
+NPUKIT_VECTOR_OP(ExpOfNegOp, ExpOp::Apply(d, hn::Neg(a)));
+NPUKIT_VECTOR_OP(ExpOfSumOp, ExpOp::Apply(d, hn::Add(a, b)));
+NPUKIT_VECTOR_OP(ExpOfDifferenceOp, ExpOp::Apply(d, hn::Sub(a, b)));
+
+Loop FindExpOf(vm::Opcode inner) {
+  switch (inner) {
+    case NPUKIT_OP_NEG: return Map<float, 1, ExpOfNegOp>;
+    case NPUKIT_OP_ADD: return Map<float, 2, ExpOfSumOp>;
+    case NPUKIT_OP_SUB: return Map<float, 2, ExpOfDifferenceOp>;
+    default: return nullptr;
+  }
+}
+
 Loop FindMathLoop(vm::Opcode op, DType type) {
   return type == NPUKIT_FLOAT32 ? FindTypedLoop<float>(op) : FindTypedLoop<double>(op);
 }
@@ -238,10 +251,12 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace npukit::host {
+HWY_EXPORT(FindExpOf);
 HWY_EXPORT(FindMathLoop);
 HWY_EXPORT(ExpAndSum32);
 HWY_EXPORT(ExpAndSum64);
 
+Loop FindExpOf(vm::Opcode inner) { return HWY_DYNAMIC_DISPATCH(FindExpOf)(inner); }
 Loop FindMathLoop(vm::Opcode op, DType type) { return HWY_DYNAMIC_DISPATCH(FindMathLoop)(op, type); }
 float ExpAndSum(float* x, size_t count, float shift) { return HWY_DYNAMIC_DISPATCH(ExpAndSum32)(x, count, shift); }
 double ExpAndSum(double* x, size_t count, double shift) { return HWY_DYNAMIC_DISPATCH(ExpAndSum64)(x, count, shift); }

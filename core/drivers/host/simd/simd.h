@@ -45,6 +45,8 @@ Loop FindLoop(vm::Opcode op, DType type);
 Loop FindMathLoop(vm::Opcode op, DType type);
 // outer(inner(a, b), c) of FLOAT32 in one pass, or if `swapped` outer(c, inner(a, b)). Null if there is no such loop.
 Loop FindPair(vm::Opcode inner, vm::Opcode outer, bool swapped);
+// Its share for an outer EXP.
+Loop FindExpOf(vm::Opcode inner);
 // From a value type to another, or to itself.
 Loop FindCast(DType from, DType to);
 // Rounds or wraps values to a dtype that is not plain.

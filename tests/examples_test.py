@@ -37,3 +37,20 @@ def test_data_parallel_runs_under_torchrun(flags):
     losses = [float(loss) for loss in re.findall(r"loss ([\d.]+)", result.stdout)]
     assert result.returncode == 0 and losses[-1] < 0.3 * losses[0], result.stdout + result.stderr
     assert "2 ranks, fallbacks: {}" in result.stdout
+
+
+BUGS = {
+    "race": r"found a race.*copy to device writes.*addmm reads",
+    "stall": "CPU fallback: aten::_linalg_svd",
+    "leak": r"KiB  linear\.py",
+    "wait": "called a synchronizing NPU operation",
+    "stale": "is capturing a graph",
+}
+
+
+@pytest.mark.parametrize("bug", BUGS)
+def test_each_tool_finds_its_bug(bug, tmp_path, monkeypatch):
+    script = Runfiles.Create().Rlocation("npukit/examples/bugs.py")
+    monkeypatch.chdir(tmp_path)
+    result = run_python(script, bug, NPUKIT_SANITIZER=1)
+    assert re.search(BUGS[bug], result.stdout + result.stderr, re.S), result.stdout + result.stderr

@@ -183,6 +183,13 @@ def subgroups(rank, size):
     assert x.item() == (2 * size if rank in members else rank + 1)
 
 
+def profiled():
+    with torch.profiler.profile() as profiler:
+        dist.all_reduce(torch.ones(9, device="npu"))
+    (op,) = (event for event in profiler.events() if event.name == "c10d::allreduce_")
+    assert "npuccl: all_reduce" in [kernel.name for kernel in op.kernels]
+
+
 def everything(rank, size):
     for device in ("npu", "cpu"):
         reductions(rank, size, device)
@@ -193,6 +200,7 @@ def everything(rank, size):
             check(rank, size, device)
     objects(rank, size)
     subgroups(rank, size)
+    profiled()
     dist.barrier()
     assert npukit.fallback_counts() == {}
     dist.destroy_process_group()

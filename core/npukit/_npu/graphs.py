@@ -62,8 +62,8 @@ class NPUGraph:
 
 @functools.cache
 def capture_stream(device: int) -> streams.Stream:
-    """One for all captures, since a pool's blocks are reused only on their own stream."""
-    return streams.Stream(device)
+    """One for all captures, since a pool's blocks are reused only on their own stream. `Stream()` never gives it."""
+    return streams._with_id(streams.default_stream(device), runtime.acquire_stream(device))
 
 
 class graph:  # noqa: N801

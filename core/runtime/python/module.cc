@@ -133,6 +133,7 @@ NB_MODULE(runtime, m) {
 
   m.def("synchronize", [](int device) { GetDevice(device).Synchronize(); }, Unlocked());
   m.def("stream_priority", [](int device, int id) { return GetDevice(device).stream(id).priority; });
+  m.def("acquire_stream", [](int device) { return GetDevice(device).AcquireStream().id; });
   m.def("is_capturing", [] { return IsRunning() && GetDevice(CurrentDeviceIndex()).current_stream().capture; });
   m.def("sleep", [](int64_t nanoseconds) {
     GetDevice(CurrentDeviceIndex()).current_stream().Sleep(std::chrono::nanoseconds(nanoseconds));

@@ -15,7 +15,7 @@ model = nn.Sequential(nn.Linear(512, 512), nn.GELU(), nn.Linear(512, 512)).to("n
 
 def step(batch: torch.Tensor) -> torch.Tensor:
     loss: torch.Tensor = model(batch).square().mean()
-    loss.backward()  # type: ignore[no-untyped-call]
+    loss.backward()
     return loss
 
 

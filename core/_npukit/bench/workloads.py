@@ -22,6 +22,7 @@ def language_model(device: str, name: str) -> tuple[Any, Any]:
     import transformers
 
     transformers.logging.disable_progress_bar()
+    transformers.logging.set_verbosity_error()
     model: Any = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     prompt = torch.randint(model.config.vocab_size, (1, PROMPT_TOKENS), generator=torch.Generator().manual_seed(0))
     return model.eval().to(device), prompt.to(device)

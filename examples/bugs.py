@@ -29,7 +29,7 @@ def race() -> None:
 def stall() -> None:
     """A metric has no kernel, so each step waits for the device, and then the device waits for the host."""
     copier, host = npu.Stream(), torch.randn(256, 512).pin_memory()
-    schedule = torch.profiler.schedule(wait=0, warmup=1, active=2)
+    schedule = torch.profiler.schedule(wait=0, warmup=1, active=2, repeat=1)
     with torch.profiler.profile(schedule=schedule) as profiler:
         for _ in range(3):
             with npu.stream(copier):

@@ -30,7 +30,7 @@ def register() -> None:
     for name in ("graphs", "memory", "random", "streams"):
         sys.modules[f"torch.npu.{name}"] = getattr(module, name)
     importlib.import_module("npukit._decompositions")
-    for name in ("_dlpack", "_nested", "_sharing"):
+    for name in ("_dlpack", "_exit", "_nested", "_sharing"):
         importlib.import_module(f"npukit.{name}").register()
     backend_registration.generate_methods_for_privateuse1_backend(for_storage=True)
     if os.environ.get("NPUKIT_SANITIZER", "").strip() == "1":

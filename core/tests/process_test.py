@@ -172,3 +172,24 @@ def test_compiling_names_its_wheel(backend):
                 torch.compile(function, backend="{backend}")(torch.ones(9, 9, device="npu"))
     """
     assert output_of(code) == ""
+
+
+def test_exit_waits_until_the_threads_of_autograd_are_idle():
+    code = """
+        torch.ones(2, device="npu", requires_grad=True).sum().backward()
+        names = (path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm"))
+        (name,) = (name for name in names if "autograd" in name)
+
+        def release():  # When the real one is late is a matter of luck, so this takes its name.
+            pathlib.Path("/proc/thread-self/comm").write_text(name.strip())
+            named.set()
+            end = time.monotonic() + 0.5
+            while time.monotonic() < end:
+                pass
+            print("released", flush=True)
+
+        named = threading.Event()
+        threading.Thread(target=release, daemon=True).start()
+        named.wait()
+    """
+    assert output_of(code, "torch, npukit, pathlib, threading, time") == "released"

@@ -38,18 +38,19 @@ def _refuse_group(*args: Any) -> NoReturn:
     raise NotImplementedError(explain("A process group for npu", "distributed") + ' For the CPU, name "gloo".')
 
 
-def refuse_compile(*args: Any, **kwargs: Any) -> NoReturn:
-    raise NotImplementedError(explain("torch.compile for npu", "inductor"))
+class MissingCompiler:
+    """Stands for each class that Inductor asks a device for."""
 
+    supports_caching = False
 
-# Inductor asks this of a device's wrapper before it calls it.
-refuse_compile.supports_caching = False  # type: ignore[attr-defined]
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        raise NotImplementedError(explain("torch.compile for npu", "inductor"))
 
 
 def compile_graph(graph: Any, inputs: Any, mode: str | None = None, options: dict[str, Any] | None = None) -> Any:
     """`torch.compile(backend="npu")`."""
     if is_missing("inductor"):
-        refuse_compile()
+        MissingCompiler()
     return torch._TorchCompileInductorWrapper(mode, options, None)(graph, inputs)
 
 

@@ -25,7 +25,7 @@ def _activity() -> list[str]:
     return found
 
 
-def _wait_for_autograd() -> None:
+def wait_for_autograd() -> None:
     deadline, before = time.monotonic() + LONGEST_WAIT, _activity() if runtime.is_running() else []
     while before and time.monotonic() < deadline:
         time.sleep(NAP)
@@ -35,4 +35,4 @@ def _wait_for_autograd() -> None:
 
 
 def register() -> None:
-    atexit.register(_wait_for_autograd)
+    atexit.register(wait_for_autograd)

@@ -7,9 +7,9 @@ import pytest
 import torch
 from torch import nn
 
-import npukit  # noqa: F401
 from _npukit import runtime
 from core.tests.support import PROFILE, output_of
+from npukit._exit import wait_for_autograd
 
 
 def step():
@@ -41,6 +41,7 @@ def test_a_step_is_right_or_raises_and_the_next_is_right(kind):
         if not runtime.inject_fault("", 0):
             break
         torch.npu.synchronize()
+        wait_for_autograd()  # Its thread drops its tensors after a failed backward has raised.
         gc.collect()
         assert (torch.npu.memory_allocated(), torch.npu.host_memory_stats()["active_bytes.current"]) == idle
         assert torch.equal(step(), expected)

@@ -32,7 +32,7 @@ def _truthful_to_torch(name: str) -> Any:
 
 
 def _module() -> None:
-    questions = {name: _truthful_to_torch(name) for name in ("is_available", "current_device")}
+    questions = {name: _truthful_to_torch(name) for name in ("is_available", "is_initialized", "current_device")}
 
     def share(ours: Any, theirs: Any) -> None:
         names = [name for name in vars(ours) if name in vars(theirs) and not name.startswith("__")]

@@ -3,10 +3,15 @@
 import json
 import re
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 from runfiles import Runfiles
 
+from _npukit.bench import measuring
+from _npukit.bench.cases import GROUPS
+from _npukit.bench.report import means
+from _npukit.commands import CommandError
 from core.tests.support import run_python
 
 
@@ -36,8 +41,10 @@ def test_run_sets_the_variables_and_keeps_the_arguments_and_the_status():
         (["run", "--devices", "many", "true"], 'NPUKIT_DEVICES is "many"'),
         (["run", "--fallback", "eror", "true"], 'NPUKIT_FALLBACK is "eror"'),
         (["run", "--driver", "nothing", "true"], 'NPUKIT_DRIVER is "nothing"'),
-        (["bench", "mul"], 'There is no case "mul". Choose among prefill'),
+        (["bench", "mul"], 'There is no case "mul". Choose among all, models'),
         (["bench", "float16"], "Cannot run float16: it needs the wheel npukit-amp"),
+        (["bench", "collectives"], "None of those cases can run here."),
+        (["bench", "add", "--chart", "/no/such/file.svg"], "Cannot write /no/such/file.svg"),
         (["bench", "--json", "/no/such/file.json"], "Cannot write /no/such/file.json"),
         (["demo", "--prompt", " "], "--prompt is empty"),
     ],
@@ -63,11 +70,32 @@ def test_demo_refuses_a_folder_without_a_model(tmp_path):
 
 
 def test_bench_reports_ratios(tmp_path):
-    result = npukit("bench", "add", "--rounds", 3, "--json", tmp_path / "report.json")
+    report, chart = tmp_path / "report.json", tmp_path / "chart.svg"
+    result = npukit("bench", "add", "matmul-1kb", "softmax-64kb", "--rounds", 3, "--json", report, "--chart", chart)
     assert re.search(r"add, 16 elements +cpu +[\d.]+ us +[\d.]+ us +[\d.]+x", result.stdout), result.stderr
-    case = json.loads((tmp_path / "report.json").read_text())["cases"]["add"]
-    ratios = sorted(cpu / npu for cpu, npu in zip(case["seconds"]["cpu"], case["seconds"]["npu"], strict=True))
-    assert case["speedup"] == ratios[1]
+    cases = json.loads(report.read_text())["cases"]
+    peers = {name: list(case["peers"]) for name, case in cases.items()}
+    assert peers == {"add": ["cpu"], "matmul-1kb": ["cpu", "peak"], "softmax-64kb": ["cpu", "bandwidth"]}
+    seconds = cases["add"]["seconds"]
+    ratios = sorted(cpu / npu for cpu, npu in zip(seconds["cpu"], seconds["npu"], strict=True))
+    assert cases["add"]["peers"]["cpu"]["speedup"] == ratios[1]
+    assert cases["add"]["memory"]["npu"] > 50 << 20
+    assert {"add, 16 elements", "bandwidth", f"{ratios[1]:.2f}x"} <= set(ElementTree.parse(chart).getroot().itertext())
+
+
+def test_bench_refuses_results_that_differ():
+    measuring.check_outputs("add", {"cpu": [1.0], "npu": [1.0001]})
+    for wrong in (1.01, float("nan")):
+        with pytest.raises(CommandError, match="add gives other results on npu than on cpu"):
+            measuring.check_outputs("add", {"cpu": [1.0], "npu": [wrong]})
+
+
+def test_bench_gives_a_mean_only_for_a_whole_group():
+    speedups = dict(zip(GROUPS["compiled"], [1, 4] * 4, strict=True))
+    results = {name: {"peers": {"inductor": {"speedup": speedup}}} for name, speedup in speedups.items()}
+    assert [mean["speedup"] for mean in means(results)] == [pytest.approx(2)]
+    results.popitem()
+    assert means(results) == []
 
 
 def test_ops_shows_the_route_on_the_current_driver():

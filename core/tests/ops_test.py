@@ -219,7 +219,21 @@ def test_vision_layers(layout):
 def test_layer_norm():
     check(lambda x, w, b: F.layer_norm(x, (70,), w, b), leaf(3, 5, 70), leaf(70), leaf(70), **LOOSE)
     check(lambda x: F.layer_norm(x.transpose(0, 1), (3, 4000)), leaf(3, 2, 4000), **LOOSE)
+
+
+def test_rms_norm():
     check(lambda x, w: F.rms_norm(x, (70,), w), leaf(5, 70), leaf(70), **LOOSE)
+    check(lambda x: F.rms_norm(x.transpose(0, 1), (3, 4000), eps=0.5), leaf(3, 2, 4000), **LOOSE)
+    check(lambda x, w: F.rms_norm(x, (9,), w), leaf(9), leaf(9), **LOOSE)
+    check(lambda x: F.rms_norm(x.bfloat16() * 1e-4, (70,)), sample(5, 70))
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize("window", [(3, 2, 1), (2, 2, 0), (4, 1, 2), (5, 2, 2)])
+def test_max_pool_takes_the_first_of_equals_and_never_the_padding(window, layout):
+    x = sample(2, 19, 9, 41).round().to(memory_format=layout)
+    x[0, 0], x[1, 1, 4, 20] = -torch.inf, torch.nan
+    check(lambda x: F.max_pool2d(x, *window, ceil_mode=True, return_indices=True), x)
 
 
 @pytest.mark.parametrize("reduction", ["none", "mean", "sum"])

@@ -19,7 +19,9 @@ def read(**variables):
 
 
 def test_defaults():
-    assert read() == settings.Settings(str(drivers.HOST), 1, settings.usable_cores(), None, False, False, False, False, None)
+    assert read() == settings.Settings(
+        str(drivers.HOST), 1, settings.usable_cores(), None, False, False, False, False, None
+    )
     assert "torch" not in sys.modules
 
 

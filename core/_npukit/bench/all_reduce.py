@@ -3,11 +3,10 @@
 import os
 import subprocess
 import sys
-import tempfile
 from collections.abc import Callable
 from typing import Any
 
-from _npukit.bench.workloads import Workload
+from _npukit.bench.case import Workload
 
 
 def join(rank: int, device: str, store: str, size: int, times: int) -> tuple[Callable[[], Any], Callable[[Any], Any]]:
@@ -34,7 +33,7 @@ def join(rank: int, device: str, store: str, size: int, times: int) -> tuple[Cal
 
 
 def workload(device: str, _: str, size: int, times: int) -> Workload:
-    store = os.path.join(tempfile.gettempdir(), "store")
+    store = os.path.join(os.environ["NPUKIT_BENCH_FOLDER"], "store")
     other = subprocess.Popen(
         [sys.executable, "-m", __name__, device, store, str(size), str(times)], stdin=subprocess.PIPE
     )
@@ -45,7 +44,7 @@ def workload(device: str, _: str, size: int, times: int) -> Workload:
         os.write(other.stdin.fileno(), b"\n")
         prepare()
 
-    return Workload(run, prepare_both)
+    return Workload(run, prepare_both, steps=times)
 
 
 def main(device: str, store: str, size: str, times: str) -> None:

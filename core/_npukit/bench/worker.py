@@ -1,40 +1,68 @@
-"""worker.py CASE SIDE MODEL: replies with a warm output and the first run's time, then with a time for each line."""
+"""worker.py MODEL: answers each line of JSON with another.
 
+A case and a contender make it build that workload, and give a warm output and the first run's time. Null makes it take
+a turn, and give the time and the peak memory.
+"""
+
+import contextlib
+import ctypes
+import gc
 import json
+import re
 import sys
 import time
+from pathlib import Path
 from typing import Any, TextIO
 
 import torch
 
+from _npukit.bench.case import Workload
 from _npukit.bench.cases import CASES
 from _npukit.commands import first_line
 
-# After this, the threads that a turn left spinning are asleep, and take no core from the other process.
+# After this, the threads that a turn left spinning are asleep, and take no core from the next process.
 SETTLING_SECONDS = 0.05
 
 
-def serve(replies: TextIO, case: str, side: str, model: str) -> None:
-    contender = CASES[case].peer if side == "peer" else CASES[case].ours
-    if (device := contender.device) == "npu":
-        import npukit  # noqa: F401
-    torch.manual_seed(0)
-    workload = contender.build(device, model)
+def forget_peak_memory() -> None:
+    """Loading a model needs memory that running it does not."""
+    gc.collect()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
+    with contextlib.suppress(OSError):
+        Path("/proc/self/clear_refs").write_text("5")
 
-    def turn() -> tuple[float, Any]:
+
+def peak_memory() -> int:
+    return int(re.findall(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())[0]) << 10
+
+
+def turn(workload: Workload, device: str) -> tuple[float, Any]:
+    with torch.inference_mode(not workload.trains):
         state = workload.prepare()
         torch.get_device_module(device).synchronize()
         start = time.perf_counter()
-        output = workload.run(state).cpu()
+        output = workload.run(state)
+        output = torch.empty(0) if output is None else output.cpu()
         seconds = time.perf_counter() - start
-        time.sleep(SETTLING_SECONDS)
-        return seconds / CASES[case].steps, output
+    time.sleep(SETTLING_SECONDS)
+    return seconds / workload.steps, output
 
-    with torch.inference_mode(not workload.trains):
-        first, _ = turn()
-        print(json.dumps({"output": turn()[1].flatten().tolist(), "first": first}), file=replies, flush=True)
-        for _ in sys.stdin:
-            print(json.dumps({"seconds": turn()[0]}), file=replies, flush=True)
+
+def serve(replies: TextIO, model: str) -> None:
+    for request in map(json.loads, sys.stdin):
+        if request:
+            contender = CASES[request["case"]].contenders[request["contender"]]
+            if (device := contender.device) == "npu":
+                import npukit  # noqa: F401
+            torch.manual_seed(0)
+            workload = contender.build(device, model)
+            forget_peak_memory()
+            first, _ = turn(workload, device)
+            reply = {"output": turn(workload, device)[1].flatten().tolist(), "first": first}
+        else:
+            reply = {"seconds": turn(workload, device)[0], "memory": peak_memory()}
+        print(json.dumps(reply), file=replies, flush=True)
 
 
 def main() -> None:

@@ -1,6 +1,8 @@
 // Normalisation layers. Most are one program: a row's statistics, and then its elements.
 #include <ATen/native/layer_norm.h>
 
+#include <cfloat>
+
 #include "core/aten/launch/named_kernel.h"
 #include "core/aten/launch/rowwise.h"
 #include "core/aten/ops/common.h"
@@ -118,6 +120,62 @@ Triple LayerNormBackward(const Tensor& grad, const Tensor& input, IntArrayRef sh
     k.Launch();
   }
   return {grad_input, grad_weight, grad_bias};
+}
+
+// The CPU has no kernel for this op or its gradient to fall back to, so other ops stand in for a declined program.
+std::tuple<Tensor, Tensor> RmsNorm(const Tensor& input, IntArrayRef shape, const OptionalTensor& weight,
+                                   std::optional<double> given_eps) {
+  at::native::_check_layer_norm_inputs(input, shape, weight.value_or(Tensor()), Tensor());
+  TORCH_CHECK_NOT_IMPLEMENTED(input.is_floating_point(), "\"rms_norm\" not implemented for '", input.scalar_type(),
+                              "'");
+  const Dims dims = DimRange(input.dim() - shape.size(), input.dim());
+  const at::DimVector statistics = ReducedSizes(input, dims, true);
+  const ScalarType wide = Widened(input.scalar_type());
+  const double eps = given_eps.value_or(wide == at::kDouble ? DBL_EPSILON : FLT_EPSILON);
+  try {
+    const Tensor out = NewTensor(input.sizes(), input.options());
+    const Tensor scales = NewTensor(statistics, input.options().dtype(wide));
+    Rowwise k(input, dims, input.scalar_type());
+    const Value x = k.Load(input), mean = k.Sum(x * x) / k.RowSize(), scale = 1 / sqrt(mean + k.Parameter(eps));
+    const Value y = x * scale;
+    k.Store(out, IsGiven(weight) ? y * k.LoadAs(k.At(*weight), y.type()) : y);
+    k.Store(scales, scale);
+    k.Launch();
+    return {out, scales};
+  } catch (const Declined&) {
+    const Tensor x = input.to(wide), sums = x.mul(x).sum_to_size(statistics);
+    const Tensor scales = sums.div(c10::multiply_integers(shape)).add(eps).rsqrt(), y = x.mul(scales);
+    return {(IsGiven(weight) ? y.mul(*weight) : y).to(input.dtype()).contiguous(), scales};
+  }
+}
+
+std::tuple<Tensor, Tensor> RmsNormBackward(const Tensor& grad, const Tensor& input, IntArrayRef shape,
+                                           const Tensor& scales, const OptionalTensor& weight,
+                                           std::array<bool, 2> wanted) {
+  const int64_t rows = input.dim() - shape.size();
+  Tensor grad_input, grad_weight;
+  try {
+    Require(input.scalar_type(), vm::kFloats);
+    if (wanted[0]) {
+      Rowwise k(input, DimRange(rows, input.dim()), input.scalar_type());
+      const Value scale = k.Load(scales), y = k.Load(input) * scale, given = k.Load(grad);
+      const Value g = IsGiven(weight) ? given * k.LoadAs(k.At(*weight), y.type()) : given, slope = k.Sum(g * y);
+      k.Store(grad_input = NewTensor(input.sizes(), input.options()), (g - y * (slope / k.RowSize())) * scale);
+      k.Launch();
+    }
+    if (wanted[1]) {
+      Rowwise k(input, DimRange(0, rows), input.scalar_type());
+      const Value g = k.Load(grad), term = g * k.Load(input);
+      k.Output(grad_weight = NewTensor(shape, weight->options()), k.Sum(term * k.Load(scales)));
+      k.Launch();
+    }
+  } catch (const Declined&) {
+    const Tensor y = input.mul(scales), given = grad.to(y.dtype()), g = IsGiven(weight) ? given.mul(*weight) : given;
+    const Tensor slope = g.mul(y).sum_to_size(scales.sizes()).div(c10::multiply_integers(shape));
+    if (wanted[0]) grad_input = g.sub(y.mul(slope)).mul(scales).to(input.dtype());
+    if (wanted[1]) grad_weight = given.mul(y).sum_to_size(shape).to(weight->dtype());
+  }
+  return {grad_input, grad_weight};
 }
 
 Triple BatchNorm(const Tensor& input, const OptionalTensor& weight, const OptionalTensor& bias,

@@ -14,16 +14,60 @@ at::DimVector PoolSizes(const Tensor& out, const Window& window) {
   return sizes;
 }
 
+// A small window is written out place by place, so that neighbouring results are computed side by side.
+constexpr int64_t kLargestUnrolledWindow = 16;
+
+void UnrolledMaxPool(const Tensor& self, const Window& window, const Tensor& out, const Tensor& indices) {
+  const DType type = ValueTypeOf(self);
+  const int planes = out.dim() - window.rank;
+  Kernel k(out);
+  Affine corner;
+  Value insides[3][kLargestUnrolledWindow];
+  for (int d = 0; d < window.rank; ++d) {
+    const Affine first = k.axis(planes + d) * window.stride[d] - window.padding[d];
+    const int64_t length = self.size(planes + d), reach = (out.size(planes + d) - 1) * window.stride[d];
+    corner = corner * length + first;
+    for (int64_t i = 0; i < window.size[d]; ++i) {
+      const int64_t shift = i * window.dilation[d], least = shift - window.padding[d];
+      if (least < 0 || least + reach >= length) insides[d][i] = k.Inside(first + shift, length);
+    }
+  }
+  Value best = k.code.Constant(type, vm::Identity(NPUKIT_GREATEST, type)), chosen = k.Argument({}, NPUKIT_INT32);
+  // Backwards, so that the first of equals wins.
+  for (int64_t place = c10::multiply_integers(window.size) - 1; place >= 0; --place) {
+    Subscripts at = k.axes(0, out.dim());
+    Value inside;
+    int64_t offset = 0;
+    for (int64_t d = window.rank - 1, rest = place, step = 1; d >= 0; step *= self.size(planes + d--)) {
+      const int64_t i = rest % window.size[d], shift = i * window.dilation[d];
+      at[planes + d] = k.axis(planes + d) * window.stride[d] + (shift - window.padding[d]);
+      if (insides[d][i]) inside = inside ? inside & insides[d][i] : insides[d][i];
+      offset += shift * step, rest /= window.size[d];
+    }
+    const Value x = k.Load(k.At(self, at), inside), greater = (best <= x) | (x != x);
+    const Value wins = inside ? greater & inside : greater;
+    best = where(wins, x, best);
+    chosen = where(wins, k.Argument({.i = offset}, NPUKIT_INT32), chosen);
+  }
+  k.Store(out, best);
+  k.Store(indices, chosen + k.Index(corner, NPUKIT_INT32));
+  k.Launch();
+}
+
 void MaxPool(const Tensor& self, const Window& window, const Tensor& out, const Tensor& indices) {
   const DType type = vm::ValueType(Require(self.scalar_type(), vm::kNumbers));
   const int rank = out.dim(), planes = rank - window.rank;
+  const bool narrow = c10::multiply_integers(self.sizes().slice(planes)) < INT32_MAX / 2;
+  const bool dense = std::ranges::count(window.dilation, 1) == window.rank;
+  if (narrow && dense && c10::multiply_integers(window.size) <= kLargestUnrolledWindow) {
+    return UnrolledMaxPool(self, window, out, indices);
+  }
   Kernel k(out, PoolSizes(out, window), DimRange(rank, rank + window.rank));
   Subscripts at = k.axes(0, planes);
   const Value inside = window.Locate(k, self.sizes(), out.sizes(), planes, rank, at);
   Affine position;
   for (int d = planes; d < rank; ++d) position = position * self.size(d) + at[d].affine;
-  const DType index_type =
-      c10::multiply_integers(self.sizes().slice(planes)) < INT32_MAX / 2 ? NPUKIT_INT32 : NPUKIT_INT64;
+  const DType index_type = narrow ? NPUKIT_INT32 : NPUKIT_INT64;
   Value x = k.Load(k.At(self, at), inside), index = k.Index(position, index_type);
   if (inside) {
     x = where(inside, x, k.code.Constant(type, vm::Identity(NPUKIT_GREATEST, type)));

@@ -140,6 +140,7 @@ def rsqrt(x):
 
 
 POWERS: dict[float, Callable[[Expr], Expr]] = {
+    1: lambda x: x * 1,
     2: lambda x: x * x,
     3: lambda x: x * x * x,
     0.5: lambda x: f.sqrt(x),

@@ -93,6 +93,8 @@ kernel("_scaled_dot_product_fused_attention_overrideable_backward", "AttentionBa
 # norms.cc
 kernel("native_layer_norm", "LayerNorm")
 kernel("native_layer_norm_backward", "LayerNormBackward")
+kernel("_fused_rms_norm", "RmsNorm")
+kernel("_fused_rms_norm_backward", "RmsNormBackward")
 kernel("native_group_norm", "GroupNorm")
 kernel("native_group_norm_backward", "GroupNormBackward")
 kernel("native_batch_norm _native_batch_norm_legit _native_batch_norm_legit.no_stats", "BatchNorm")

@@ -7,7 +7,7 @@
 #include <unordered_set>
 #include <utility>
 
-#include "core/drivers/host/kernels/plan.h"
+#include "core/drivers/host/kernels/onednn.h"
 #include "core/drivers/host/run_program.h"
 #include "core/drivers/host/stream.h"
 
@@ -228,6 +228,7 @@ npukit_status Entry(Args... args) noexcept {
 
 void Open(const npukit_options* options, uint32_t* out_device_count) {
   if (options->devices == 0 || options->threads == 0) throw Failure(NPUKIT_INVALID, "no devices or no threads");
+  if (!onednn::Allows(dnnl::cpu_isa::avx512_core)) RuleOutAvx512();
   driver = new Driver(*options);
   *out_device_count = options->devices;
 }

@@ -26,7 +26,8 @@ struct Layout {
   int64_t blocks[NPUKIT_MAX_RANK + 1];  // The extent of a whole tile.
   int64_t strides[NPUKIT_MAX_MAPS][NPUKIT_MAX_RANK + 1];
   bool by_columns = true;  // The lanes of a tile belong to different rows.
-  bool looks_ahead;        // Its operands outgrow the caches, and it has arithmetic to do while they come.
+  bool transposes = false;
+  bool looks_ahead;  // Its operands outgrow the caches, and it has arithmetic to do while they come.
   int64_t groups, tiles_per_group;
 
  private:
@@ -34,6 +35,8 @@ struct Layout {
   void ChoosePointwiseTile(const Executable& executable);
   void ChooseReducingTile(const Executable& executable);
   void SetTile(int outer_dimension, int inner_dimension, int64_t widest);
+
+  int64_t tile_;  // How many points a tile should have.
 };
 
 }  // namespace npukit::host

@@ -100,6 +100,7 @@ void Machine::Run(const std::vector<Step>& steps, const Shape& shape) {
     switch (step.action) {
       case Action::kDivide: CheckDivisor(step, shape); [[fallthrough]];
       case Action::kLoop: next += RunLoop(step, shape); break;
+      case Action::kLink: next += RunLinks(next, shape) - 1; break;
       case Action::kLoad: Load(step, shape); break;
       case Action::kWrite: Write(step, shape); break;
       case Action::kConstant: Splat(step, step.instruction.immediate); break;
@@ -130,12 +131,41 @@ bool Machine::RunLoop(const Step& step, const Shape& shape) {
     Splat(step);
     return false;
   }
-  void* place = step.feeds_store ? PlaceToStore((&step)[1], shape) : nullptr;
+  void* place = step.feeds_store ? PlaceToStore((&step)[1], shape, false) : nullptr;
   void* out = place ? place : Register(step.out);
-  lookahead_.Advance();
+  lookahead_.Advance(48);
   step.loop(out, args, shape.count);
   tiles_[step.out] = Tile::Dense(out);
   return place;
+}
+
+// Returns how many steps it did the work of.
+int Machine::RunLinks(const Step* steps, const Shape& shape) {
+  Link links[3 * kLongestChain], *link = links;
+  const int length = steps->links_left;
+  int held = NPUKIT_NO_VALUE;
+  void* place = nullptr;
+  for (const Step& step : std::span(steps, length)) {
+    Tile args[3] = {};
+    size_t dense = 0;
+    int position = -1;
+    for (int i = 0; i < 3 && vm::HasArg(step.instruction, i); ++i) {
+      dense |= (args[i] = Arg(step, i)).mask;
+      if (step.instruction.args[i] == held) position = i;
+    }
+    if (!dense) {
+      step.loop(Register(step.out), args, 1);
+      Splat(step);
+      continue;
+    }
+    if (position < 0) *link++ = {LinkCode(NPUKIT_OP_LOAD, 0), {args[position = 0]}};
+    *link++ = {LinkCode(step.instruction.opcode, position), {args[position == 0], args[position == 2 ? 1 : 2]}};
+    if (step.feeds_store) place = PlaceToStore((&step)[1], shape, true);
+    const Tile out = tiles_[held = step.out] = Tile::Dense(place ? place : Register(step.out));
+    if (step.kept) *link++ = {LinkCode(NPUKIT_OP_STORE, 0), {out}};
+  }
+  if (link != links) RunChain({links, link}, shape.count, lookahead_);
+  return length + (place != nullptr);
 }
 
 void Machine::CheckDivisor(const Step& step, const Shape& shape) {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "core/drivers/host/layout.h"
-#include "core/drivers/host/lookahead.h"
 
 namespace npukit::host {
 
@@ -39,6 +38,7 @@ class Machine {
 
   void Run(const std::vector<Step>& steps, const Shape& shape);
   bool RunLoop(const Step& step, const Shape& shape);
+  int RunLinks(const Step* steps, const Shape& shape);
   void CheckDivisor(const Step& step, const Shape& shape);
   void CheckIndex(const Step& step, const Shape& shape);
   void Assert(const Step& step, const Shape& shape);
@@ -49,7 +49,7 @@ class Machine {
   // In machine_memory.cc.
   struct Window;
   Window Locate(const vm::Instruction& access, const Shape& shape) const;
-  void* PlaceToStore(const Step& store, const Shape& shape);
+  void* PlaceToStore(const Step& store, const Shape& shape, bool exactly);
   void LookPast(const vm::Instruction& access, const Matrix& window);
   void Load(const Step& step, const Shape& shape);
   void Write(const Step& step, const Shape& shape);

@@ -42,12 +42,12 @@ struct Machine::Window {
   Tile offsets = Tile::Splat(kZeros), enabled = Tile::Splat(&kTrue);
 
   bool disabled() const { return enabled.is_splat() && !enabled.at<int32_t>(0); }
-  bool in_place() const {
-    return IsPlain(matrix.dtype) && matrix.is_dense() && matrix.rows * matrix.columns % kLanes == 0;
+  bool in_place(bool exactly) const {
+    return IsPlain(matrix.dtype) && matrix.is_dense() && (exactly || matrix.rows * matrix.columns % kLanes == 0);
   }
 };
 
-Machine::Window Machine::Locate(const vm::Instruction& access, const Shape& shape) const {
+[[gnu::always_inline]] inline Machine::Window Machine::Locate(const vm::Instruction& access, const Shape& shape) const {
   const npukit_buffer& buffer = launch_.buffers[access.slot];
   const int64_t* strides = layout_.strides[access.map];
   Window window = {
@@ -94,15 +94,25 @@ void Machine::ForEachElement(const vm::Instruction& access, const Window& window
 
 void Machine::LookPast(const vm::Instruction& access, const Matrix& window) {
   // A window that starts where its map does is a broadcast one, or the first, which shows no direction yet.
-  if (layout_.looks_ahead && window.is_dense() && Origin(access.map) != vm::MapOf(launch_, access.map)[0]) {
-    lookahead_.Follow(window.data, window.rows * window.columns * vm::SizeOf(window.dtype));
+  if (!layout_.looks_ahead || Origin(access.map) == vm::MapOf(launch_, access.map)[0]) return;
+  const int64_t size = vm::SizeOf(window.dtype);
+  if (window.is_dense()) return lookahead_.Follow(window.data, window.rows * window.columns * size);
+  // The CPU's own prefetcher loses track of the many short runs of a transposing tile.
+  if (!layout_.transposes) return;
+  const Matrix next = window.Block(0, 2 * window.columns, window.rows, window.columns);
+  const Matrix runs = next.column_stride == 1 ? next : next.Transposed();
+  for (int64_t run = 0; runs.column_stride == 1 && run < runs.rows; ++run) {
+    const std::byte* start = runs.data + run * runs.row_stride * size;
+    for (int64_t i = 0; i < runs.columns * size; i += Lookahead::kLine) __builtin_prefetch(start + i, 0, 2);
+    __builtin_prefetch(start + runs.columns * size - 1, 0, 2);
   }
 }
 
-void* Machine::PlaceToStore(const Step& store, const Shape& shape) {
+void* Machine::PlaceToStore(const Step& store, const Shape& shape, bool exactly) {
   const Window window = Locate(store.instruction, shape);
-  if (window.in_place()) LookPast(store.instruction, window.matrix);
-  return window.in_place() ? window.matrix.data : nullptr;
+  if (!window.in_place(exactly)) return nullptr;
+  LookPast(store.instruction, window.matrix);
+  return window.matrix.data;
 }
 
 void Machine::Load(const Step& step, const Shape& shape) {
@@ -125,7 +135,7 @@ void Machine::Load(const Step& step, const Shape& shape) {
 
   if (source.is_constant() && window.enabled.is_splat()) return Splat(step, vm::ReadElement(source.dtype, source.data));
   LookPast(access, source);
-  if (window.in_place() && !step.must_copy) {
+  if (window.in_place(step.read_exactly && window.enabled.is_splat()) && !step.must_copy) {
     tiles_[step.out].data = source.data;
   } else {
     ReadMatrix(source, out, shape.inner);
@@ -147,7 +157,10 @@ void Machine::Write(const Step& step, const Shape& shape) {
   const bool whole = target.data && window.enabled.is_splat();
 
   if (access.opcode == NPUKIT_OP_STORE) {
-    if (whole) return WriteMatrix(target, values, shape.inner);
+    if (whole && shape.count == 1 && IsPlain(dtype)) {
+      return WithWidth(dtype, [&]<class T>(T*) { std::memcpy(target.data, values, sizeof(T)); });
+    }
+    if (whole) return LookPast(access, target), WriteMatrix(target, values, shape.inner);
     if (!IsPlain(dtype)) {
       WriteMatrix(Line(Spare(), dtype, shape.count), values, shape.count);
       values = Spare();

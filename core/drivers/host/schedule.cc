@@ -1,10 +1,10 @@
 #include "core/drivers/host/schedule.h"
 
 #include <algorithm>
-#include <array>
 #include <ranges>
 #include <stdexcept>
 
+#include "core/drivers/host/chaining.h"
 #include "core/vm/lowering.h"
 
 namespace npukit::host {
@@ -18,20 +18,11 @@ class Scheduler {
  public:
   Scheduler(std::span<const Instruction> code, const std::vector<bool>& live, const std::vector<uint16_t>& total_of,
             bool resident)
-      : code_(code),
-        total_of_(total_of),
-        resident_(resident),
-        value_of_(code.size(), NPUKIT_NO_VALUE),
-        paired_(code.size(), -1) {
-    std::vector<int> uses(code.size());
+      : code_(code), total_of_(total_of), resident_(resident), value_of_(code.size(), NPUKIT_NO_VALUE) {
     for (size_t id = 0; id < code.size(); ++id) {
       if (live[id]) live_.push_back(id);
       writes_ += vm::IsWrite(code[id].opcode);
-      for (int i = 0; live[id] && i < 3; ++i) {
-        if (HasArg(code[id], i)) ++uses[code[id].args[i]];
-      }
     }
-    for (const int id : std::vector(live_)) Pair(id, uses);
   }
 
   Schedule Build() {
@@ -50,23 +41,12 @@ class Scheduler {
     for (const int id : live_) {
       if (code_[id].scope == NPUKIT_ROW && vm::IsWrite(code_[id].opcode)) Emit(id, schedule_.final_steps);
     }
+    FormChains(schedule_, values_);
     AssignRegisters();
     return std::move(schedule_);
   }
 
  private:
-  // Lets an instruction's loop compute an argument that nothing else needs, which saves a store and a load.
-  void Pair(int id, const std::vector<int>& uses) {
-    const Instruction& outer = code_[id];
-    for (int i = 0; i < 2 && outer.dtype == NPUKIT_FLOAT32 && HasArg(outer, i) && paired_[id] < 0; ++i) {
-      const int source = outer.args[i];
-      if (uses[source] != 1 || paired_[source] >= 0 || code_[source].scope != outer.scope) continue;
-      if (!FindPair(vm::Opcode(code_[source].opcode), vm::Opcode(outer.opcode), i)) continue;
-      paired_[id] = i;
-      std::erase(live_, source);
-    }
-  }
-
   void EmitRowSteps(int phase, std::vector<Step>& steps) {
     for (const int id : live_) {
       const Instruction& instruction = code_[id];
@@ -130,11 +110,6 @@ class Scheduler {
     const auto dtype = DType(instruction.dtype), type = vm::ValueType(dtype);
     const DType from = HasArg(instruction, 0) ? vm::ValueType(code_[instruction.args[0]].dtype) : type;
     Step step = {Action::kLoop, instruction};
-    if (const int i = paired_[id]; i >= 0) {
-      const Instruction& inner = code_[instruction.args[i]];
-      std::ranges::copy(std::array{inner.args[0], inner.args[1], instruction.args[1 - i]}, step.instruction.args);
-      step.loop = FindPair(vm::Opcode(inner.opcode), op, i);
-    }
     for (uint16_t& arg : step.instruction.args) {
       if (arg != NPUKIT_NO_VALUE) arg = pass_ ? ElementValue(arg) : value_of_[arg];
     }
@@ -155,7 +130,8 @@ class Scheduler {
         step.action = Action::kWrite;
         if (op == NPUKIT_OP_STORE && writes_ == 1 && IsPlain(dtype) && !vm::IsGuarded(instruction) && !steps.empty()) {
           Step& before = steps.back();
-          before.feeds_store = before.action == Action::kLoop && before.out == step.instruction.args[0];
+          before.feeds_store = (before.action == Action::kLoop || before.action == Action::kLink) &&
+                               before.out == step.instruction.args[0];
         }
         break;
       case NPUKIT_OP_SCAN:
@@ -170,7 +146,8 @@ class Scheduler {
         break;
       default:
         if ((op == NPUKIT_OP_DIV || op == NPUKIT_OP_REM) && !vm::IsFloat(type)) step.action = Action::kDivide;
-        if (!step.loop) step.loop = FindLoop(op, op == NPUKIT_OP_SELECT ? type : from);
+        if (IsLink(op, op == NPUKIT_OP_SELECT ? type : from)) step.action = Action::kLink;
+        step.loop = FindLoop(op, op == NPUKIT_OP_SELECT ? type : from);
     }
     value_of_[id] = Define(step, steps);
   }
@@ -200,10 +177,12 @@ class Scheduler {
     const auto append = [&](std::vector<Step>& steps) {
       const size_t end = order.size() + steps.size() - 1;
       for (Step& step : steps) {
-        last_use[step.out] = &steps == &schedule_.uniform_steps ? SIZE_MAX : order.size();
+        // The steps of a chain run at the same time.
+        const size_t now = order.size() + std::max(step.links_left - 1, 0);
+        last_use[step.out] = &steps == &schedule_.uniform_steps ? SIZE_MAX : now;
         for (const uint16_t arg : step.instruction.args) {
           // A row's value is needed by every tile of the pass.
-          const size_t use = step.action == Action::kExpand ? end : order.size();
+          const size_t use = step.action == Action::kExpand ? end : now;
           if (arg != NPUKIT_NO_VALUE) last_use[arg] = std::max(last_use[arg], use);
         }
         order.push_back(&step);
@@ -235,7 +214,6 @@ class Scheduler {
   Schedule schedule_;
   Pass* pass_ = nullptr;  // While its element steps are emitted.
   std::vector<uint16_t> value_of_, expanded_;
-  std::vector<int> paired_;  // Which argument each instruction computes itself, or -1.
   uint16_t values_ = 0;
 };
 

@@ -9,6 +9,7 @@ namespace npukit::host {
 
 enum class Action : uint8_t {
   kLoop,
+  kLink,    // A loop that can be part of a chain.
   kDivide,  // A loop whose integer divisor is checked first.
   kConstant,
   kScalar,
@@ -23,13 +24,18 @@ enum class Action : uint8_t {
   kTotal,  // Turns a finished total into a row's value.
 };
 
+inline constexpr int kLongestChain = 24;
+
 struct Step {
   Action action;
   vm::Instruction instruction;  // Its arguments are registers.
   uint16_t out = NPUKIT_NO_VALUE;
   uint16_t total = 0;
-  bool feeds_store = false;  // The next step only stores the result, which may go straight to memory.
-  bool must_copy = false;    // A load that a store could overwrite while its value is still needed.
+  bool feeds_store = false;   // The next step only stores the result, which may go straight to memory.
+  bool must_copy = false;     // A load that a store could overwrite while its value is still needed.
+  bool read_exactly = false;  // No user of the value reads past the end of the tile.
+  bool kept = true;           // A link whose result is needed by more than the next link.
+  uint8_t links_left = 0;     // In its chain, itself included.
   Loop loop = nullptr;
 };
 

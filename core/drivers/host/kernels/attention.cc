@@ -8,7 +8,7 @@
 namespace npukit::host {
 namespace {
 
-constexpr int64_t kQueries = 48, kKeys = 256;
+constexpr int64_t kQueries = 66, kKeys = 256;
 
 // The forward kernel's operands, which are also the last of the backward kernel's.
 enum { kOut, kLogSumExp, kQuery, kKey, kValue, kMask };

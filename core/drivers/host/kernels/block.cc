@@ -5,8 +5,7 @@
 namespace npukit::host {
 namespace {
 
-// A strip of a panel, two vectors wide, stays in the L1 cache.
-constexpr int64_t kDepth = 256, kWidth = 64;
+constexpr int64_t kDepth = 256, kWidth = kPanelWidth;
 
 // The matrix as plain values with padded rows.
 Matrix Pack(Scratch& scratch, const Matrix& source) {
@@ -34,8 +33,13 @@ void AddAnyProduct(const Matrix& a, const Matrix& b, void* c, int64_t pitch) {
       Matrix right = b.Block(k, column, left.columns, std::min(kWidth, b.columns - column));
       const bool ready = IsPlain(right.dtype) && right.column_stride == 1 && right.row_stride <= 2 * kWidth &&
                          right.columns % kProductColumns == 0;
-      AddProduct(left, ready ? right : Pack(right_scratch, right),
-                 static_cast<std::byte*>(c) + column * vm::SizeOf(left.dtype), pitch);
+      if (!ready) right = Pack(right_scratch, right);
+      if (left.dtype == NPUKIT_FLOAT64) {
+        AddDoubleProduct(left, right, static_cast<double*>(c) + column, pitch);
+      } else {
+        MultiplyPanel(
+            {left, right.data, right.row_stride, right.columns, static_cast<float*>(c) + column, pitch, true});
+      }
     }
   }
 }

@@ -1,6 +1,7 @@
 // Cache-sized matrices of values, and arithmetic on them.
 #pragma once
 
+#include <algorithm>
 #include <cstring>
 
 #include "core/drivers/host/memory.h"
@@ -13,6 +14,11 @@ inline constexpr int64_t kThinRows = 8;
 
 template <class T>
 inline constexpr DType kTypeOf = sizeof(T) == 8 ? NPUKIT_FLOAT64 : NPUKIT_FLOAT32;
+
+// The size of the fewest equal parts that are no longer than `most`.
+constexpr int64_t EvenPart(int64_t size, int64_t most, int64_t multiple) {
+  return std::min(size, RoundUp(CeilDiv(size, CeilDiv(size, most)), multiple));
+}
 
 // Adds a @ b, of any float dtype and layout, to values whose rows are padded to kProductColumns.
 void AddAnyProduct(const Matrix& a, const Matrix& b, void* c, int64_t pitch);
@@ -30,6 +36,8 @@ template <class T>
 struct Block {
   Block(Scratch& scratch, int64_t rows, int64_t columns)
       : rows(rows), columns(columns), pitch(RoundUp(columns, kProductColumns)), data(scratch.Reserve<T>(size())) {}
+  Block(T* data, int64_t rows, int64_t columns)
+      : rows(rows), columns(columns), pitch(RoundUp(columns, kProductColumns)), data(data) {}
 
   size_t size() const { return rows * pitch; }
   T* row(int64_t i) const { return data + i * pitch; }

@@ -1,7 +1,9 @@
-// Convolution and its gradients. oneDNN chooses the layouts, and operands are reordered through the workspace.
+// Convolution and its gradients. A filter of one place makes them matrix products, in the layouts that they have. For
+// the others oneDNN chooses the layouts, and operands are reordered through the workspace.
 #include <numeric>
 
-#include "core/drivers/host/kernels/onednn.h"
+#include "core/drivers/host/kernels/matrix_unit.h"
+#include "core/drivers/host/kernels/product.h"
 
 namespace npukit::host {
 namespace {
@@ -10,12 +12,34 @@ using Layout = dnnl::memory::desc;
 
 enum class Direction { kForward, kBackwardInput, kBackwardWeight };
 
+// Which operands are the output, the input and the weight, in each direction.
+constexpr int kPlaces[][3] = {{0, 1, 2}, {1, 0, 2}, {1, 2, 0}};
+
+// The step from each place of an image to the next, or 0 if there is no such number.
+int64_t PlaceStride(const Operand& images) {
+  int64_t step = 0, places = 1;
+  for (size_t d = images.sizes.size() - 1; d >= 2; places *= images.sizes[d--]) {
+    if (images.sizes[d] == 1) continue;
+    if (places == 1) step = images.strides[d];
+    if (images.strides[d] != step * places) return 0;
+  }
+  return places == 1 ? images.strides[0] : step;
+}
+
+// A row for each channel, and a column for each place of each image.
+Pieces ByChannel(const Operand& images, std::byte* data) {
+  const int64_t places = std::reduce(images.sizes.begin() + 2, images.sizes.end(), int64_t{1}, std::multiplies());
+  const int64_t count = images.sizes[0], step = PlaceStride(images);
+  const bool joined = images.strides[0] == places * step;
+  return {{data, images.dtype, images.sizes[1], joined ? count * places : places, images.strides[1], step},
+          joined ? 1 : count,
+          images.strides[0]};
+}
+
 class Convolution final : public Plan {
  public:
   Convolution(const npukit_kernel& kernel, Attributes& attributes, Pool& pool, Direction direction)
       : Plan(kernel, 3, direction == Direction::kForward), direction_(direction) {
-    // Which operand is which, in each direction.
-    constexpr int kPlaces[][3] = {{0, 1, 2}, {1, 0, 2}, {1, 2, 0}};
     const auto [output, input, weight] = kPlaces[int(direction)];
     const size_t rank = operands[input].sizes.size();
     const DType dtype = operands[0].dtype;
@@ -31,6 +55,10 @@ class Convolution final : public Plan {
     DeclineUnless(groups > 0 && filter[0] % groups == 0, "the groups do not divide the filters");
     cost = std::reduce(result.begin(), result.end(), 1.0, std::multiplies()) *
            std::reduce(filter.begin() + 1, filter.end(), 1.0, std::multiplies());
+    if (groups == 1 && IsProduct(operands[output], operands[input], filter) && !HasMatrixUnit(dtype)) {
+      tiling_.emplace(AsProduct(nullptr), 1, pool.threads());
+      return;
+    }
 
     for (size_t i = 0; i < operands.size() && operands[i].present; ++i) {
       Sizes sizes = operands[i].sizes, strides = operands[i].strides;
@@ -53,6 +81,7 @@ class Convolution final : public Plan {
   }
 
   void Run(Pool& pool, const npukit_kernel_launch& launch) const override {
+    if (tiling_) return tiling_->Run(pool, [product = AsProduct(launch.buffers)](int64_t) -> auto& { return product; });
     onednn::Runner runner(&pool);
     std::byte* workspace = AddressOf(launch.workspace);
     const auto chosen = [&](size_t i) -> onednn::Runner::Argument {
@@ -78,6 +107,30 @@ class Convolution final : public Plan {
   static constexpr int kRoles[][4] = {{DNNL_ARG_DST, DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_BIAS},
                                       {DNNL_ARG_DIFF_SRC, DNNL_ARG_DIFF_DST, DNNL_ARG_WEIGHTS, DNNL_ARG_BIAS},
                                       {DNNL_ARG_DIFF_WEIGHTS, DNNL_ARG_DIFF_DST, DNNL_ARG_SRC, DNNL_ARG_DIFF_BIAS}};
+
+  bool IsProduct(const Operand& output, const Operand& input, const Sizes& filter) const {
+    Sizes result = input.sizes, pointwise(filter.size(), 1);
+    pointwise[1] = input.sizes[1], pointwise[0] = result[1] = filter[0];
+    const bool has_bias = operands.size() > 3 && operands[3].present;
+    return filter == pointwise && output.sizes == result && (!has_bias || operands[3].sizes == Sizes{filter[0]}) &&
+           stride_ == Sizes(stride_.size(), 1) && padding_ == Sizes(padding_.size(), 0) && PlaceStride(output) &&
+           PlaceStride(input);
+  }
+
+  Product AsProduct(const npukit_buffer* buffers) const {
+    const auto address = [&](int i) { return buffers ? AddressOf(buffers[i]) : nullptr; };
+    const auto [o, i, w] = kPlaces[int(direction_)];
+    const Pieces output = ByChannel(operands[o], address(o)), input = ByChannel(operands[i], address(i));
+    const auto& [present, dtype, sizes, strides] = operands[w];
+    const Pieces weight = Matrix{address(w), dtype, sizes[0], sizes[1], strides[0], strides[1]};
+    Product product = direction_ == Direction::kForward         ? Product{output, weight, input}
+                      : direction_ == Direction::kBackwardInput ? Product{input, weight.Transposed(), output}
+                                                                : Product{weight, output, input.Transposed()};
+    if (operands.size() > 3 && operands[3].present) {
+      product.bias = {address(3), dtype, product.rows(), product.columns(), operands[3].strides[0], 0};
+    }
+    return product.out.first.row_stride == 1 && product.rows() > 1 ? product.Transposed() : product;
+  }
 
   dnnl::primitive_desc Describe(const Layout& output, const Layout& input, const Layout& weight, DType dtype,
                                 const dnnl::primitive_attr& options) const {
@@ -120,6 +173,7 @@ class Convolution final : public Plan {
 
   const Direction direction_;
   Sizes stride_, padding_, gaps_;
+  std::optional<Tiling> tiling_;
   dnnl::primitive primitive_;
   Layout given_[4], chosen_[4], reorder_scratchpads_[4], scratchpad_;
   dnnl::reorder reorders_[4];

@@ -30,7 +30,7 @@ class LayerNorm final : public Plan {
   }
 
   void Run(Pool& pool, const npukit_kernel_launch& launch) const override {
-    const int64_t each = std::max(CeilDiv(16384, columns_), rows_ / 64);
+    const int64_t each = std::max(CeilDiv(16384, columns_), std::min<int64_t>(rows_ / 64, 1024));
     pool.Run(CeilDiv(rows_, each), [&](int64_t chunk) {
       const int64_t begin = chunk * each, end = std::min(begin + each, rows_);
       operands[kInput].dtype == NPUKIT_FLOAT64 ? RunRows<double>(launch.buffers, begin, end)
@@ -41,7 +41,7 @@ class LayerNorm final : public Plan {
  private:
   template <class T>
   void RunRows(const npukit_buffer* buffers, int64_t begin, int64_t end) const {
-    thread_local Scratch scratch[3];
+    thread_local Scratch scratch[4];
     const auto slice = [&](int i) { return operands[i].Slice(buffers[i], {}); };
     const auto parameter = [&](int i, Tile otherwise) -> Tile {
       if (!operands[i].present) return otherwise;
@@ -51,9 +51,10 @@ class LayerNorm final : public Plan {
     };
     const Constant<T> one(1), zero(0);
     const Tile weight = parameter(kWeight, one), bias = parameter(kBias, zero);
-    Block<T> staged(scratch[0], 1, columns_);
+    Block<T> staged(scratch[0], 1, columns_), statistics(scratch[3], 2, end - begin);
+    const Matrix input = slice(kInput), output = slice(kOut);
     for (int64_t row = begin; row < end; ++row) {
-      const Matrix source = slice(kInput).Block(row, 0, 1, columns_), target = slice(kOut).Block(row, 0, 1, columns_);
+      const Matrix source = input.Block(row, 0, 1, columns_), target = output.Block(row, 0, 1, columns_);
       const bool in_place = IsPlain(source.dtype) && source.is_dense() && IsPlain(target.dtype) && target.is_dense();
       if (!in_place) staged.Read(source);
       const void* values = in_place ? static_cast<void*>(source.data) : staged.data;
@@ -62,8 +63,10 @@ class LayerNorm final : public Plan {
       Normalise(kTypeOf<T>, in_place ? static_cast<void*>(target.data) : staged.data, values, columns_, results[0],
                 results[1], weight, bias);
       if (!in_place) staged.Write(target);
-      for (const int i : {kMean, kInverseDeviation}) WriteMatrix(slice(i).Block(0, row, 1, 1), &results[i - kMean], 1);
+      for (const int i : {0, 1}) statistics.row(i)[row - begin] = results[i];
     }
+    for (const int i : {0, 1})
+      WriteMatrix(slice(kMean + i).Block(0, begin, 1, end - begin), statistics.row(i), statistics.pitch);
   }
 
   const double epsilon_;

@@ -11,6 +11,8 @@ const dnnl::engine& Engine() {
   return *engine;
 }
 
+bool Allows(dnnl::cpu_isa isa) { return (int(dnnl::get_effective_cpu_isa()) & int(isa)) == int(isa); }
+
 dnnl::memory::data_type TypeOf(DType dtype) {
   using Type = dnnl::memory::data_type;
   return dtype == NPUKIT_FLOAT16 ? Type::f16 : dtype == NPUKIT_BFLOAT16 ? Type::bf16 : Type::f32;

@@ -9,6 +9,8 @@
 namespace npukit::host::onednn {
 
 const dnnl::engine& Engine();
+// Whether the CPU has these instructions, and ONEDNN_MAX_CPU_ISA does not rule them out.
+bool Allows(dnnl::cpu_isa isa);
 dnnl::memory::data_type TypeOf(DType dtype);
 
 // Primitives that this thread makes from now on are for that many threads, and take their scratchpad from the caller.

@@ -21,26 +21,14 @@ HWY_INLINE V ShiftCount(D d, V count) {
   return hn::IfThenElse(Shiftable(d, count), count, hn::Set(d, 8 * sizeof(hn::TFromD<D>) - 1));
 }
 
-NPUKIT_VECTOR_OP(NegOp, hn::Neg(a));
-NPUKIT_VECTOR_OP(AbsOp, hn::Abs(a));
-NPUKIT_VECTOR_OP(SubOp, hn::Sub(a, b));
-NPUKIT_VECTOR_OP(DivOp, hn::Div(a, b));
-NPUKIT_VECTOR_OP(FmaOp, hn::MulAdd(a, b, c));
-NPUKIT_VECTOR_OP(EqOp, hn::Eq(a, b));
-NPUKIT_VECTOR_OP(NeOp, hn::Not(hn::Eq(a, b)));
-NPUKIT_VECTOR_OP(LtOp, hn::Lt(a, b));
-NPUKIT_VECTOR_OP(LeOp, hn::Le(a, b));
 NPUKIT_VECTOR_OP(NotOp, hn::Not(a));
 NPUKIT_VECTOR_OP(FlipOp, hn::Xor(a, hn::Set(d, 1)));
-NPUKIT_VECTOR_OP(AndOp, hn::And(a, b));
-NPUKIT_VECTOR_OP(OrOp, hn::Or(a, b));
 NPUKIT_VECTOR_OP(ShlOp, hn::IfThenElseZero(Shiftable(d, b), hn::Shl(a, ShiftCount(d, b))));
 NPUKIT_VECTOR_OP(ShrOp, hn::Shr(a, ShiftCount(d, b)));
 NPUKIT_VECTOR_OP(FloorOp, hn::CopySign(hn::Floor(a), a));
 NPUKIT_VECTOR_OP(CeilOp, hn::CopySign(hn::Ceil(a), a));
 NPUKIT_VECTOR_OP(TruncOp, hn::CopySign(hn::Trunc(a), a));
 NPUKIT_VECTOR_OP(RoundOp, hn::CopySign(hn::Round(a), a));
-NPUKIT_VECTOR_OP(SqrtOp, hn::Sqrt(a));
 NPUKIT_VECTOR_OP(CopySignOp, hn::CopySign(a, b));
 
 struct QuotientOp {
@@ -125,36 +113,6 @@ void Philox(void* out, const Tile* args, size_t count) {
   }
 }
 
-template <class Inner, class Outer, bool kSwapped>
-struct PairOp {
-  template <class D, class V>
-  static HWY_INLINE V Apply(D d, V a, V b, V c) {
-    return kSwapped ? Outer::Apply(d, c, Inner::Apply(d, a, b)) : Outer::Apply(d, Inner::Apply(d, a, b), c);
-  }
-};
-
-template <class Inner>
-Loop FindPairWith(vm::Opcode outer, bool swapped) {
-  switch (outer) {
-    case NPUKIT_OP_ADD: return Map<float, 3, PairOp<Inner, AddOp, false>>;
-    case NPUKIT_OP_MUL: return Map<float, 3, PairOp<Inner, MulOp, false>>;
-    case NPUKIT_OP_SUB:
-      return swapped ? Map<float, 3, PairOp<Inner, SubOp, true>> : Map<float, 3, PairOp<Inner, SubOp, false>>;
-    case NPUKIT_OP_DIV:
-      return swapped ? Map<float, 3, PairOp<Inner, DivOp, true>> : Map<float, 3, PairOp<Inner, DivOp, false>>;
-    default: return nullptr;
-  }
-}
-
-Loop FindPair(vm::Opcode inner, vm::Opcode outer, bool swapped) {
-  switch (inner) {
-    case NPUKIT_OP_ADD: return FindPairWith<AddOp>(outer, swapped);
-    case NPUKIT_OP_SUB: return FindPairWith<SubOp>(outer, swapped);
-    case NPUKIT_OP_MUL: return FindPairWith<MulOp>(outer, swapped);
-    default: return nullptr;
-  }
-}
-
 template <class T>
 Loop FindIntegerLoop(vm::Opcode op) {
   switch (op) {
@@ -229,13 +187,10 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace npukit::host {
 HWY_EXPORT(FindLoop);
-HWY_EXPORT(FindPair);
 HWY_EXPORT(InstructionSet);
 
 Loop FindLoop(vm::Opcode op, DType type) { return HWY_DYNAMIC_DISPATCH(FindLoop)(op, type); }
-Loop FindPair(vm::Opcode inner, vm::Opcode outer, bool swapped) {
-  return outer == NPUKIT_OP_EXP ? FindExpOf(inner) : HWY_DYNAMIC_DISPATCH(FindPair)(inner, outer, swapped);
-}
 const char* InstructionSet() { return HWY_DYNAMIC_DISPATCH(InstructionSet)(); }
+void RuleOutAvx512() { hwy::DisableTargets(HWY_AVX3); }
 }  // namespace npukit::host
 #endif

@@ -82,6 +82,18 @@ NPUKIT_VECTOR_OP(AddOp, hn::Add(a, b));
 NPUKIT_VECTOR_OP(MulOp, hn::Mul(a, b));
 NPUKIT_VECTOR_OP(MinOp, KeepNaN(a, b, hn::Min(a, b)));
 NPUKIT_VECTOR_OP(MaxOp, KeepNaN(a, b, hn::Max(a, b)));
+NPUKIT_VECTOR_OP(NegOp, hn::Neg(a));
+NPUKIT_VECTOR_OP(AbsOp, hn::Abs(a));
+NPUKIT_VECTOR_OP(SubOp, hn::Sub(a, b));
+NPUKIT_VECTOR_OP(DivOp, hn::Div(a, b));
+NPUKIT_VECTOR_OP(FmaOp, hn::MulAdd(a, b, c));
+NPUKIT_VECTOR_OP(SqrtOp, hn::Sqrt(a));
+NPUKIT_VECTOR_OP(EqOp, hn::Eq(a, b));
+NPUKIT_VECTOR_OP(NeOp, hn::Not(hn::Eq(a, b)));
+NPUKIT_VECTOR_OP(LtOp, hn::Lt(a, b));
+NPUKIT_VECTOR_OP(LeOp, hn::Le(a, b));
+NPUKIT_VECTOR_OP(AndOp, hn::And(a, b));
+NPUKIT_VECTOR_OP(OrOp, hn::Or(a, b));
 NPUKIT_VECTOR_OP(XorOp, hn::Xor(a, b));
 
 }  // namespace npukit::host::HWY_NAMESPACE

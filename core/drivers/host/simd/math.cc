@@ -1,174 +1,13 @@
-// Loops for the elementary functions. A vector formula serves the arguments that it is accurate for, and the C
-// library serves the rare others, so that special values come out as in C.
+// Loops for the elementary functions.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "core/drivers/host/simd/math.cc"
 #include <hwy/foreach_target.h>
 // Everything below is compiled once for each instruction set.
-#include <hwy/contrib/math/math-inl.h>
-
-#include <cmath>
-#include <limits>
-
-#include "core/drivers/host/simd/loops-inl.h"
+#include "core/drivers/host/simd/functions-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace npukit::host::HWY_NAMESPACE {
 namespace {
-
-template <class D, class V>
-HWY_INLINE auto Between(D d, V x, double low, double high) {
-  using T = hn::TFromD<D>;
-  return hn::And(hn::Ge(x, hn::Set(d, T(low))), hn::Le(x, hn::Set(d, T(high))));
-}
-
-template <class D, class V>
-HWY_INLINE auto Within(D d, V x, double bound) {
-  return hn::Le(hn::Abs(x), hn::Set(d, hn::TFromD<D>(bound)));
-}
-
-template <class D, class V>
-HWY_INLINE auto IsPositiveNormal(D d, V x) {
-  using Limits = std::numeric_limits<hn::TFromD<D>>;
-  return Between(d, x, Limits::min(), Limits::max());
-}
-
-// The greatest argument whose exponential is surely finite.
-template <class D>
-constexpr double kExpLimit = sizeof(hn::TFromD<D>) == 4 ? 88 : 706;
-
-template <class D, class V>
-HWY_INLINE V ClampBelow(D d, V x, double low) {
-  return hn::Max(x, hn::Set(d, hn::TFromD<D>(low)));
-}
-
-template <class D, class V, size_t kTerms>
-HWY_INLINE V Polynomial(D d, V x, const float (&highest_first)[kTerms]) {
-  V sum = hn::Set(d, highest_first[0]);
-#pragma GCC unroll 8
-  for (size_t i = 1; i < kTerms; ++i) sum = hn::MulAdd(sum, x, hn::Set(d, highest_first[i]));
-  return sum;
-}
-
-// Masked scores are -infinity, so that has to stay on the vector path.
-template <class D, class V>
-HWY_INLINE V ExpOfAnyNegative(D d, V x) {
-  if constexpr (HWY_TARGET <= HWY_AVX3 && sizeof(hn::TFromD<D>) == 4) {
-    // 2^n exp(rest), by Taylor's series. AVX-512 scales by a power of two in one instruction.
-    static constexpr float kSeries[] = {1.f / 5040, 1.f / 720, 1.f / 120, 1.f / 24, 1.f / 6, 0.5f, 1, 1};
-    constexpr float kHigh = M_LN2, kLow = M_LN2 - kHigh;
-    x = ClampBelow(d, x, -110);
-    const V n = hn::Round(hn::Mul(x, hn::Set(d, M_LOG2E)));
-    const V rest = hn::NegMulAdd(n, hn::Set(d, kLow), hn::NegMulAdd(n, hn::Set(d, kHigh), x));
-    return hn::MulByFloorPow2(Polynomial(d, rest, kSeries), n);
-  } else {
-    return hn::Exp(d, ClampBelow(d, x, -1000));
-  }
-}
-
-// x P(x^2) / Q(x^2), a minimax fit of the relative error up to where erf rounds to 1.
-template <class D, class V>
-HWY_INLINE V Erf(D d, V x) {
-  static constexpr float kP[] = {2.05008769e-06f, 0.000284883456f, 0.00376563706f,
-                                 0.0527487844f,   0.190406889f,    1.12837911f};
-  static constexpr float kQ[] = {3.80917554e-05f, 0.00116254087f, 0.0149692567f, 0.114109293f, 0.502076447f, 1.0f};
-  const V square = hn::Mul(x, x), one = hn::Set(d, 1);
-  const V ratio = hn::Div(hn::Mul(hn::Abs(x), Polynomial(d, square, kP)), Polynomial(d, square, kQ));
-  return hn::CopySignToAbs(hn::IfThenElse(Within(d, x, 3.92), hn::Min(ratio, one), one), x);
-}
-
-template <class D, class V>
-HWY_INLINE V Cosh(D d, V x) {
-  const V grown = hn::Exp(d, hn::Abs(x)), half = hn::Set(d, 0.5);
-  return hn::MulAdd(grown, half, hn::Div(half, grown));
-}
-
-// Computed in double, where exp(b log a) keeps all the digits of a float.
-template <class D, class V>
-HWY_INLINE V Pow(D d, V a, V b) {
-  const hn::Half<D> half;
-  const hn::Repartition<double, D> wide;
-  const auto low = hn::Mul(hn::PromoteLowerTo(wide, b), hn::Log(wide, hn::PromoteLowerTo(wide, a)));
-  const auto high = hn::Mul(hn::PromoteUpperTo(wide, b), hn::Log(wide, hn::PromoteUpperTo(wide, a)));
-  const auto limit = hn::Set(wide, 200);
-  return hn::Combine(d, hn::DemoteTo(half, ExpOfAnyNegative(wide, hn::Min(high, limit))),
-                     hn::DemoteTo(half, ExpOfAnyNegative(wide, hn::Min(low, limit))));
-}
-
-// Reducing the argument loses digits near a zero of the function, more so the further out it is.
-template <class D, class V>
-HWY_INLINE auto IsAccurateWave(D d, V x, V result) {
-  return hn::And(Within(d, x, 30000), hn::Ge(hn::Abs(result), hn::Mul(hn::Abs(x), hn::Set(d, 0x1p-17))));
-}
-
-#define NPUKIT_SCALAR_FUNCTION(Name, exact)   \
-  struct Name {                               \
-    template <class T>                        \
-    static T One(T a, [[maybe_unused]] T b) { \
-      return T(exact);                        \
-    }                                         \
-  }
-
-// `trusted` says, from the arguments a and b and the formula's result r, which lanes to keep.
-#define NPUKIT_FUNCTION(Name, exact, formula, trusted)                                                         \
-  NPUKIT_SCALAR_FUNCTION(Name##Exactly, exact);                                                                \
-  struct Name : Name##Exactly {                                                                                \
-    template <class D, class V>                                                                                \
-    static HWY_INLINE V Apply(D d, V a, V b = hn::Zero(D())) {                                                 \
-      const V r = formula;                                                                                     \
-      const auto keep = trusted;                                                                               \
-      return HWY_LIKELY(hn::AllTrue(d, keep)) ? r : Mend<Name##Exactly>(d, a, b, r, hn::VecFromMask(d, keep)); \
-    }                                                                                                          \
-  }
-
-template <class Op, class D, class V>
-HWY_NOINLINE V Mend(D d, V a, V b, V result, V keep) {
-  HWY_ALIGN hn::TFromD<D> lanes[4][hn::MaxLanes(d)];
-  hn::Store(a, d, lanes[0]);
-  hn::Store(b, d, lanes[1]);
-  hn::Store(result, d, lanes[2]);
-  hn::Store(keep, d, lanes[3]);
-  for (size_t i = 0; i < hn::Lanes(d); ++i) {
-    if (lanes[3][i] == 0) lanes[2][i] = Op::One(lanes[0][i], lanes[1][i]);
-  }
-  return hn::Load(d, lanes[2]);
-}
-
-double LogGamma(double x) {
-  int sign;
-  return lgamma_r(x, &sign);
-}
-
-NPUKIT_FUNCTION(ExpOp, std::exp(a), ExpOfAnyNegative(d, a), hn::Le(a, hn::Set(d, kExpLimit<D>)));
-NPUKIT_FUNCTION(Exp2Op, std::exp2(a), hn::Exp2(d, a), Within(d, a, 126));
-NPUKIT_FUNCTION(Expm1Op, std::expm1(a), hn::CopySign(hn::Expm1(d, ClampBelow(d, a, -50)), a),
-                hn::Le(a, hn::Set(d, kExpLimit<D>)));
-NPUKIT_FUNCTION(LogOp, std::log(a), hn::Log(d, a), IsPositiveNormal(d, a));
-NPUKIT_FUNCTION(Log2Op, std::log2(a), hn::Log2(d, a),  // Powers of two must come out whole.
-                hn::And(IsPositiveNormal(d, a), hn::Not(Within(d, hn::Sub(r, hn::Round(r)), 1e-4))));
-NPUKIT_FUNCTION(Log10Op, std::log10(a), hn::Log10(d, a),
-                hn::And(IsPositiveNormal(d, a), hn::Not(Within(d, hn::Sub(r, hn::Round(r)), 1e-4))));
-NPUKIT_FUNCTION(Log1pOp, std::log1p(a), hn::Log1p(d, a), Between(d, a, -0.999, 1e30));
-NPUKIT_FUNCTION(SinOp, std::sin(a), hn::Sin(d, a), IsAccurateWave(d, a, r));
-NPUKIT_FUNCTION(CosOp, std::cos(a), hn::Cos(d, a), IsAccurateWave(d, a, r));
-NPUKIT_FUNCTION(TanOp, std::tan(a), hn::Div(hn::Sin(d, a), hn::Cos(d, a)),
-                hn::And(IsAccurateWave(d, a, r), IsAccurateWave(d, a, hn::Div(hn::Set(d, 1), r))));
-NPUKIT_FUNCTION(AsinOp, std::asin(a), hn::Asin(d, a), Within(d, a, 1));
-NPUKIT_FUNCTION(AcosOp, std::acos(a), hn::Acos(d, a), Within(d, a, 1));
-NPUKIT_FUNCTION(AtanOp, std::atan(a), hn::Atan(d, a), hn::IsFinite(a));
-NPUKIT_FUNCTION(SinhOp, std::sinh(a), hn::Sinh(d, a), Within(d, a, kExpLimit<D>));
-NPUKIT_FUNCTION(CoshOp, std::cosh(a), Cosh(d, a), Within(d, a, kExpLimit<D>));
-NPUKIT_FUNCTION(TanhOp, std::tanh(a), hn::Tanh(d, a), hn::Eq(a, a));
-NPUKIT_FUNCTION(AsinhOp, std::asinh(a), hn::Asinh(d, a), Within(d, a, 1e18));
-NPUKIT_FUNCTION(AcoshOp, std::acosh(a), hn::Acosh(d, a), Between(d, a, 1, 1e18));
-NPUKIT_FUNCTION(AtanhOp, std::atanh(a), hn::Atanh(d, a), Within(d, a, 0.9999));
-NPUKIT_FUNCTION(ErfOp, std::erf(a), Erf(d, a), hn::Eq(a, a));
-NPUKIT_FUNCTION(PowOp, std::pow(a, b), Pow(d, a, b), hn::And(IsPositiveNormal(d, a), hn::IsFinite(b)));
-NPUKIT_FUNCTION(Atan2Op, std::atan2(a, b), hn::Atan2(d, a, b),
-                hn::And(Between(d, hn::Abs(a), 1e-18, 1e18), Between(d, hn::Abs(b), 1e-18, 1e18)));
-NPUKIT_FUNCTION(HypotOp, std::hypot(a, b), hn::Sqrt(hn::MulAdd(a, a, hn::Mul(b, b))), Between(d, r, 1e-15, 1e18));
-NPUKIT_SCALAR_FUNCTION(RemOp, std::fmod(a, b));
-NPUKIT_SCALAR_FUNCTION(ErfcOp, std::erfc(a));
-NPUKIT_SCALAR_FUNCTION(LogGammaOp, LogGamma(a));
 
 // For the formulas that are only as accurate as a float.
 template <class T, int kArity, class Op>
@@ -225,19 +64,6 @@ T ExpAndSum(T* x, size_t count, T shift) {
   return hn::ReduceSum(d, sum);
 }
 
-NPUKIT_VECTOR_OP(ExpOfNegOp, ExpOp::Apply(d, hn::Neg(a)));
-NPUKIT_VECTOR_OP(ExpOfSumOp, ExpOp::Apply(d, hn::Add(a, b)));
-NPUKIT_VECTOR_OP(ExpOfDifferenceOp, ExpOp::Apply(d, hn::Sub(a, b)));
-
-Loop FindExpOf(vm::Opcode inner) {
-  switch (inner) {
-    case NPUKIT_OP_NEG: return Map<float, 1, ExpOfNegOp>;
-    case NPUKIT_OP_ADD: return Map<float, 2, ExpOfSumOp>;
-    case NPUKIT_OP_SUB: return Map<float, 2, ExpOfDifferenceOp>;
-    default: return nullptr;
-  }
-}
-
 Loop FindMathLoop(vm::Opcode op, DType type) {
   return type == NPUKIT_FLOAT32 ? FindTypedLoop<float>(op) : FindTypedLoop<double>(op);
 }
@@ -251,12 +77,10 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace npukit::host {
-HWY_EXPORT(FindExpOf);
 HWY_EXPORT(FindMathLoop);
 HWY_EXPORT(ExpAndSum32);
 HWY_EXPORT(ExpAndSum64);
 
-Loop FindExpOf(vm::Opcode inner) { return HWY_DYNAMIC_DISPATCH(FindExpOf)(inner); }
 Loop FindMathLoop(vm::Opcode op, DType type) { return HWY_DYNAMIC_DISPATCH(FindMathLoop)(op, type); }
 float ExpAndSum(float* x, size_t count, float shift) { return HWY_DYNAMIC_DISPATCH(ExpAndSum32)(x, count, shift); }
 double ExpAndSum(double* x, size_t count, double shift) { return HWY_DYNAMIC_DISPATCH(ExpAndSum64)(x, count, shift); }

@@ -82,7 +82,10 @@ void NormaliseAs(T* out, const T* x, size_t count, T mean, T scale, Tile weight,
     return hn::MulAdd(hn::Mul(hn::Sub(value, hn::Set(d, mean)), hn::Set(d, scale)), Get(d, weight, i), Get(d, bias, i));
   };
   size_t i = 0;
-  for (; i + hn::Lanes(d) <= count; i += hn::Lanes(d)) hn::StoreU(apply(hn::LoadU(d, x + i), i), d, out + i);
+  for (; i + hn::Lanes(d) <= count; i += hn::Lanes(d)) {
+    __builtin_prefetch(x + 2 * count + i, 0, 2), __builtin_prefetch(out + 2 * count + i, 0, 2);  // A later row.
+    hn::StoreU(apply(hn::LoadU(d, x + i), i), d, out + i);
+  }
   if (i < count) hn::StoreN(apply(hn::LoadN(d, x + i, count - i), i), d, out + i, count - i);
 }
 

@@ -1,4 +1,4 @@
-// The matrix products that oneDNN is not for: doubles, blocks too small to repay generating code, and a few rows.
+// The matrix products that panels are not for: doubles, and a few rows.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "core/drivers/host/simd/products.cc"
 #include <hwy/foreach_target.h>
@@ -37,8 +37,8 @@ void AddStrip(const T* a, int64_t a_row, int64_t a_column, const T* b, int64_t b
   }
 }
 
-template <class T>
-void AddTypedProduct(const Matrix& a, const Matrix& b, T* c, int64_t pitch) {
+void AddDoubleProduct(const Matrix& a, const Matrix& b, double* c, int64_t pitch) {
+  using T = double;
   static constexpr decltype(&AddStrip<1, T>) kStrips[] = {AddStrip<1, T>, AddStrip<2, T>, AddStrip<3, T>,
                                                           AddStrip<4, T>, AddStrip<5, T>, AddStrip<6, T>};
   for (int64_t column = 0; column < b.columns; column += 2 * hn::Lanes(hn::ScalableTag<T>())) {
@@ -138,11 +138,6 @@ void AddTypedThinProduct(const Matrix& a, const Matrix& b, float* c, int64_t pit
   }
 }
 
-void AddProduct(const Matrix& a, const Matrix& b, void* c, int64_t pitch) {
-  if (a.dtype == NPUKIT_FLOAT64) return AddTypedProduct(a, b, static_cast<double*>(c), pitch);
-  AddTypedProduct(a, b, static_cast<float*>(c), pitch);
-}
-
 void AddThinProduct(const Matrix& a, const Matrix& b, float* c, int64_t pitch) {
   if (b.dtype == NPUKIT_FLOAT16) return AddTypedThinProduct<hwy::float16_t>(a, b, c, pitch);
   if (b.dtype == NPUKIT_BFLOAT16) return AddTypedThinProduct<hwy::bfloat16_t>(a, b, c, pitch);
@@ -155,11 +150,11 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace npukit::host {
-HWY_EXPORT(AddProduct);
+HWY_EXPORT(AddDoubleProduct);
 HWY_EXPORT(AddThinProduct);
 
-void AddProduct(const Matrix& a, const Matrix& b, void* c, int64_t pitch) {
-  HWY_DYNAMIC_DISPATCH(AddProduct)(a, b, c, pitch);
+void AddDoubleProduct(const Matrix& a, const Matrix& b, double* c, int64_t pitch) {
+  HWY_DYNAMIC_DISPATCH(AddDoubleProduct)(a, b, c, pitch);
 }
 
 void AddThinProduct(const Matrix& a, const Matrix& b, float* c, int64_t pitch) {

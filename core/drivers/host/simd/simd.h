@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 
+#include "core/drivers/host/simd/lookahead.h"
 #include "core/vm/program.h"
 
 namespace npukit::host {
@@ -43,14 +45,21 @@ using Loop = void (*)(void* out, const Tile* args, size_t count);
 // Any instruction from NEG to COPYSIGN, or PHILOX. `type` is that of the arguments, a SELECT's condition aside.
 Loop FindLoop(vm::Opcode op, DType type);
 Loop FindMathLoop(vm::Opcode op, DType type);
-// outer(inner(a, b), c) of FLOAT32 in one pass, or if `swapped` outer(c, inner(a, b)). Null if there is no such loop.
-Loop FindPair(vm::Opcode inner, vm::Opcode outer, bool swapped);
-// Its share for an outer EXP.
-Loop FindExpOf(vm::Opcode inner);
 // From a value type to another, or to itself.
 Loop FindCast(DType from, DType to);
 // Rounds or wraps values to a dtype that is not plain.
 Loop FindRounding(DType dtype);
+
+// One instruction of a chain, on 4-byte values. The result of the link before is its argument number `held`. A LOAD
+// starts afresh from its other argument, and a STORE writes there.
+constexpr int LinkCode(int op, int held) { return 3 * op + held; }
+struct Link {
+  int code;
+  Tile others[2];
+};
+bool IsLink(vm::Opcode op, DType type);  // `type` is as for FindLoop.
+// Unlike a loop, it touches nothing past `count`.
+void RunChain(std::span<const Link> links, size_t count, Lookahead& lookahead);
 
 // A two-dimensional window on memory. Strides are in elements.
 struct Matrix {
@@ -71,6 +80,8 @@ struct Matrix {
 // Move elements between memory and rows of values that lie `pitch` apart. They touch nothing outside either.
 void ReadMatrix(const Matrix& source, void* values, int64_t pitch);
 void WriteMatrix(const Matrix& target, const void* values, int64_t pitch);
+// Between two of one dtype.
+void CopyMatrix(const Matrix& target, const Matrix& source);
 
 // Fills a dense INT32 or INT64 tile with start + row * row_step + column * column_step.
 void FillIndex(DType type, void* out, int64_t rows, int64_t columns, int64_t start, int64_t row_step,
@@ -102,12 +113,29 @@ void Normalise(DType type, void* out, const void* values, size_t count, double m
 // The products below add a @ b to `c`, which has the value type of `a`. Its rows, `pitch` apart, have room for a
 // multiple of kProductColumns.
 inline constexpr int64_t kProductColumns = 2 * kLanes;
-// `a` and `b` are plain. The rows of `b` are dense, and padded like those of `c`.
-void AddProduct(const Matrix& a, const Matrix& b, void* c, int64_t pitch);
+// The rows of `b` are dense, and padded like those of `c`.
+void AddDoubleProduct(const Matrix& a, const Matrix& b, double* c, int64_t pitch);
 // Reads `b` once, in place, so that a few rows run at the speed of memory. `a` is FLOAT32 with dense rows, and `b`
 // is that or a half, with a stride of 1.
 void AddThinProduct(const Matrix& a, const Matrix& b, float* c, int64_t pitch);
 
+// c = a @ b, which may be added to `c` and to a bias.
+inline constexpr int64_t kPanelWidth = 64, kStripRows = 6;
+struct PanelProduct {
+  Matrix a;       // FLOAT32. Where the CPU has pairs, also BFLOAT16 with dense rows of an even length.
+  const void* b;  // Rows of floats, or of pairs of bfloat16 from two rows, readable up to a multiple of kLanes.
+  int64_t b_pitch, columns;
+  float* c = nullptr;
+  int64_t c_pitch = 0;
+  bool adds = false;
+  const float *row_bias = nullptr, *column_bias = nullptr;  // The second is padded like a row of `b`.
+  std::span<const std::byte* const> ahead = {};             // Cache lines to fetch meanwhile.
+};
+void MultiplyPanel(const PanelProduct& product);
+// Makes such pairs, kPanelWidth to a row, from dense rows of halves.
+void PairRows(const Matrix& source, uint32_t* pairs);
+
 const char* InstructionSet();
+void RuleOutAvx512();
 
 }  // namespace npukit::host

@@ -4,6 +4,7 @@
 #include <hwy/foreach_target.h>
 // Everything below is compiled once for each instruction set.
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "core/drivers/host/simd/loops-inl.h"
@@ -157,20 +158,19 @@ HWY_INLINE void FillRow(T* target, T value, int64_t count) {
   hn::StoreU(hn::Set(d, value), d, target + count - lanes);
 }
 
-// Turns a square of one 128-bit vector a side: each round of interleaving rotates the bits of an element's number.
-template <class T>
-HWY_INLINE void TransposeSquare(T* target, int64_t target_pitch, const T* source, int64_t source_pitch) {
-  const hn::Full128<T> d;
-  constexpr int kSide = 16 / sizeof(T);
-  hn::Vec<decltype(d)> rows[kSide], mixed[kSide];
+// Turns a square of one vector a side: each round of interleaving rotates the bits of an element's number.
+template <class D, class T>
+HWY_INLINE void TransposeSquare(D d, T* target, int64_t target_pitch, const T* source, int64_t source_pitch) {
+  constexpr int kSide = hn::MaxLanes(D()), kRounds = std::countr_zero(unsigned{kSide});
+  hn::Vec<D> rows[kSide], mixed[kSide];
 #pragma GCC unroll 16
   for (int i = 0; i < kSide; ++i) rows[i] = hn::LoadU(d, source + i * source_pitch);
 #pragma GCC unroll 4
-  for (int width = 1; width < kSide; width *= 2) {
+  for (int round = 0; round < kRounds; ++round) {
 #pragma GCC unroll 8
     for (int i = 0; i < kSide / 2; ++i) {
-      mixed[2 * i] = hn::InterleaveLower(d, rows[i], rows[i + kSide / 2]);
-      mixed[2 * i + 1] = hn::InterleaveUpper(d, rows[i], rows[i + kSide / 2]);
+      mixed[2 * i] = hn::InterleaveWholeLower(d, rows[i], rows[i + kSide / 2]);
+      mixed[2 * i + 1] = hn::InterleaveWholeUpper(d, rows[i], rows[i + kSide / 2]);
     }
 #pragma GCC unroll 16
     for (int i = 0; i < kSide; ++i) rows[i] = mixed[i];
@@ -190,6 +190,40 @@ void CopyEach(Matrix to, Matrix from) {
   }
 }
 
+// It reads the gaps between the elements, but nothing past the last.
+template <class T>
+void CopyEveryOther(const Matrix& to, const Matrix& from) {
+  const hn::CappedTag<T, kLanes> d;
+  const int64_t lanes = hn::Lanes(d), last = to.columns - 1;
+  for (int64_t row = 0; row < to.rows; ++row) {
+    T* target = reinterpret_cast<T*>(to.data) + row * to.row_stride;
+    const T* source = reinterpret_cast<const T*>(from.data) + row * from.row_stride;
+    for (int64_t i = 0; i < last; i += lanes) {
+      const int64_t j = std::min(i, last - lanes);
+      hn::StoreU(hn::ConcatEven(d, hn::LoadU(d, source + 2 * j + lanes), hn::LoadU(d, source + 2 * j)), d, target + j);
+    }
+    target[last] = source[2 * last];
+  }
+}
+
+// False if no square fits. The last squares overlap those before them.
+template <class D>
+bool Transpose(D d, const Matrix& to, const Matrix& from) {
+  using T = hn::TFromD<D>;
+  constexpr int64_t kSide = hn::MaxLanes(D()), kLine = 64 / sizeof(T);
+  if (to.rows < kSide || to.columns < kSide) return false;
+  for (int64_t band = 0; band < to.columns; band += kLine) {
+    for (int64_t i = 0; i < to.rows; i += kSide) {
+      for (int64_t j = band; j < std::min(band + kLine, to.columns); j += kSide) {
+        const int64_t row = std::min(i, to.rows - kSide), column = std::min(j, to.columns - kSide);
+        TransposeSquare(d, reinterpret_cast<T*>(to.data) + row * to.row_stride + column, to.row_stride,
+                        reinterpret_cast<const T*>(from.data) + column * from.column_stride + row, from.column_stride);
+      }
+    }
+  }
+  return true;
+}
+
 template <class T>
 void CopyBits(Matrix to, Matrix from) {
   if (to.columns == 1 || (to.column_stride != 1 && to.row_stride == 1 && to.rows > 1)) {
@@ -206,17 +240,11 @@ void CopyBits(Matrix to, Matrix from) {
     }
     return;
   }
+  if (from.column_stride == 2 && to.columns > int64_t{kLanes}) return CopyEveryOther<T>(to, from);
   if (from.row_stride != 1) return CopyEach<T>(to, from);
-  constexpr int64_t kSide = 16 / sizeof(T);
-  const int64_t rows = to.rows / kSide * kSide, columns = to.columns / kSide * kSide;
-  for (int64_t column = 0; column < columns; column += kSide) {
-    for (int64_t row = 0; row < rows; row += kSide) {
-      TransposeSquare(target + row * to.row_stride + column, to.row_stride, source + column * from.column_stride + row,
-                      from.column_stride);
-    }
-  }
-  CopyEach<T>(to.Block(0, columns, rows, to.columns - columns), from.Block(0, columns, rows, to.columns - columns));
-  CopyEach<T>(to.Block(rows, 0, to.rows - rows, to.columns), from.Block(rows, 0, to.rows - rows, to.columns));
+  // Only AVX-512 interleaves whole vectors in one instruction.
+  const hn::CappedTag<T, (HWY_TARGET <= HWY_AVX3 && sizeof(T) > 1 ? 16 : 16 / sizeof(T))> widest;
+  if (!Transpose(widest, to, from) && !Transpose(hn::Full128<T>(), to, from)) CopyEach<T>(to, from);
 }
 
 void Copy(const Matrix& to, const Matrix& from) {
@@ -307,6 +335,7 @@ HWY_EXPORT(FindCast);
 HWY_EXPORT(FindRounding);
 HWY_EXPORT(ReadMatrix);
 HWY_EXPORT(WriteMatrix);
+HWY_EXPORT(Copy);
 HWY_EXPORT(FillIndex);
 
 Loop FindCast(DType from, DType to) { return HWY_DYNAMIC_DISPATCH(FindCast)(from, to); }
@@ -319,6 +348,8 @@ void ReadMatrix(const Matrix& source, void* values, int64_t pitch) {
 void WriteMatrix(const Matrix& target, const void* values, int64_t pitch) {
   HWY_DYNAMIC_DISPATCH(WriteMatrix)(target, values, pitch);
 }
+
+void CopyMatrix(const Matrix& target, const Matrix& source) { HWY_DYNAMIC_DISPATCH(Copy)(target, source); }
 
 void FillIndex(DType type, void* out, int64_t rows, int64_t columns, int64_t start, int64_t row_step,
                int64_t column_step) {

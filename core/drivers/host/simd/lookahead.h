@@ -4,7 +4,7 @@
 
 namespace npukit::host {
 
-// Fetches the memory of the next tile a little at a time, between the loops of this one. Otherwise the loops that
+// Fetches the memory of the next tile a little at a time, during the arithmetic of this one. Otherwise the passes that
 // touch memory wait for it, and it is idle during the others.
 class Lookahead {
  public:
@@ -14,17 +14,20 @@ class Lookahead {
       ranges_[last_++ % kMostRanges] = {data + size, data + 2 * size};
   }
 
-  void Advance() {
-    for (int lines = kLinesAtOnce; lines > 0 && first_ != last_;) {
+  [[gnu::always_inline]] void Advance(int lines) {
+    while (lines > 0 && first_ != last_) {
       Range& range = ranges_[first_ % kMostRanges];
-      for (; lines > 0 && range.next < range.end; --lines, range.next += kLine) __builtin_prefetch(range.next, 0, 2);
-      first_ += range.next >= range.end;
+      const std::byte *next = range.next, *const end = range.end;
+      for (; lines > 0 && next < end; --lines, next += kLine) __builtin_prefetch(next, 0, 2);
+      range.next = next;
+      first_ += next >= end;
     }
   }
 
+  static constexpr size_t kLine = 64;
+
  private:
-  static constexpr size_t kLine = 64, kLeastBytes = 1024, kMostRanges = 8;
-  static constexpr int kLinesAtOnce = 48;
+  static constexpr size_t kLeastBytes = 1024, kMostRanges = 8;
 
   struct Range {
     const std::byte *next, *end;

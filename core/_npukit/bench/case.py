@@ -1,0 +1,48 @@
+"""What a case is made of. No module of this package imports torch until it builds a workload."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Workload:
+    """`run` is timed. It takes what `prepare` returns, and gives a tensor to compare the contenders by, or None."""
+
+    run: Callable[[Any], Any]
+    prepare: Callable[[], Any] = lambda: None
+    trains: bool = False
+    steps: float = 1  # Times are for one.
+
+
+Build = Callable[[str, str], Workload]  # From a device and the name of a language model.
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    device: str
+    build: Build
+    goal: float | None = None  # For a peer: its time over ours.
+    environment: Mapping[str, str] = field(default_factory=dict)
+    modules: tuple[str, ...] = ()  # Without these, a peer is left out.
+    comparable: bool = True  # Whether it computes what we do.
+
+
+@dataclass(frozen=True)
+class Case:
+    title: str
+    ours: Contender
+    peers: tuple[Contender, ...]
+    tolerance: float = 1e-3
+    memory_goal: float | None = None  # Our peak over that of the first peer.
+    component: str | None = None  # Besides core.
+    cpu_flag: str | None = None  # What the goal asks of the CPU.
+    cold: bool = False  # Each turn is the first in a new process, with empty caches.
+    light: bool = False  # It may run in the processes of the case before, so its memory is not measured.
+    neighbour: bool = False  # Another process keeps a core busy.
+    environment: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def contenders(self) -> dict[str, Contender]:
+        return {contender.name: contender for contender in (*self.peers, self.ours)}

@@ -1,0 +1,221 @@
+// A tile goes through its depth a slab at a time, and through each slab a panel of `right` at a time. The panel is
+// copied to stay in the L2 cache while every row of `left` passes it, and the next one is fetched meanwhile. That
+// leaves little for a cache of packed weights to save.
+#include "core/drivers/host/kernels/product.h"
+
+#include <cmath>
+
+#include "core/drivers/host/kernels/onednn.h"
+
+namespace npukit::host {
+namespace {
+
+constexpr int64_t kMostSteps = 512;  // A panel has this many rows of 4-byte words.
+constexpr int64_t kTallestTile = 516, kWidestTile = 512;
+constexpr int64_t kTilesForThread = 4;
+constexpr double kLeastChunk = 1 << 19;  // Multiplications that outweigh sharing them.
+constexpr int64_t kLine = 64;
+
+bool RunsAlongRows(const Matrix& matrix) { return matrix.column_stride == 1 || matrix.columns == 1; }
+
+void PackPairs(const Matrix& part, uint32_t* pairs) {
+  if (part.column_stride == 1) return PairRows(part, pairs);
+  auto* target = reinterpret_cast<std::byte*>(pairs);
+  const bool in_words = part.row_stride == 1 && part.column_stride % 2 == 0 && uintptr_t(part.data) % 4 == 0;
+  const int64_t words = in_words ? part.rows / 2 : 0;
+  if (words) ReadMatrix({part.data, NPUKIT_INT32, words, part.columns, 1, part.column_stride / 2}, target, kPanelWidth);
+  for (int64_t row = 2 * words; row < RoundUp(part.rows, 2); ++row) {
+    uint16_t zero = 0;
+    const Matrix zeros = {reinterpret_cast<std::byte*>(&zero), part.dtype, 1, part.columns, 0, 0};
+    CopyMatrix({target + row / 2 * 4 * kPanelWidth + row % 2 * 2, part.dtype, 1, part.columns, 0, 2},
+               row < part.rows ? part.Block(row, 0, 1, part.columns) : zeros);
+  }
+}
+
+const void* PackRight(const Pieces& right, const Region& panel, bool pairs) {
+  thread_local Scratch scratch;
+  uint32_t* words = scratch.Reserve<uint32_t>(kMostSteps * kPanelWidth);
+  right.ForEachPart(panel.row, panel.column, panel.height, panel.width, [&](const Matrix& part, auto row, auto column) {
+    pairs ? PackPairs(part, words + column) : ReadMatrix(part, words + row * kPanelWidth + column, kPanelWidth);
+  });
+  return words;
+}
+
+// In place if the inner loop can read it there.
+Matrix PackLeft(const Pieces& left, const Region& slab, bool pairs) {
+  const Matrix whole = left.Whole(slab.row, slab.column, slab.height, slab.width);
+  if (whole.data && RunsAlongRows(whole) && (pairs ? slab.width % 2 == 0 : IsPlain(whole.dtype))) return whole;
+  thread_local Scratch scratch;
+  const DType dtype = pairs ? NPUKIT_BFLOAT16 : NPUKIT_FLOAT32;
+  // An odd number of lines keeps the rows out of each other's cache sets.
+  const int64_t size = vm::SizeOf(dtype), pitch = (CeilDiv(slab.width * size, kLine) | 1) * kLine / size;
+  const int64_t width = RoundUp(slab.width, pairs ? 2 : 1);
+  const Matrix packed = {scratch.Reserve(slab.height * pitch * size), dtype, slab.height, width, pitch, 1};
+  left.ForEachPart(slab.row, slab.column, slab.height, slab.width, [&](const Matrix& part, auto row, auto column) {
+    const Matrix target = packed.Block(row, column, part.rows, part.columns);
+    pairs ? CopyMatrix(target, part) : ReadMatrix(part, target.data, pitch);
+  });
+  for (int64_t row = 0; width != slab.width && row < slab.height; ++row) {
+    std::memset(packed.Block(row, slab.width, 1, 1).data, 0, size);
+  }
+  return packed;
+}
+
+// The cache lines of a block that runs along memory one way or the other.
+std::span<const std::byte* const> LinesOf(const Pieces& matrix, const Region& block) {
+  thread_local Scratch scratch;
+  constexpr size_t kMost = 8 * kMostSteps;
+  const std::byte** const lines = scratch.Reserve<const std::byte*>(kMost);
+  size_t count = 0;
+  matrix.ForEachPart(block.row, block.column, block.height, block.width, [&](Matrix part, auto, auto) {
+    if (part.column_stride != 1) part = part.Transposed();
+    const int64_t size = vm::SizeOf(part.dtype);
+    for (int64_t row = 0; part.column_stride == 1 && row < part.rows; ++row) {
+      const std::byte *line = part.data + row * part.row_stride * size, *end = line + part.columns * size;
+      for (line -= uintptr_t(line) % kLine; line < end && count < kMost; line += kLine) lines[count++] = line;
+    }
+  });
+  return {lines, count};
+}
+
+}  // namespace
+
+Pieces Pieces::Transposed() const {
+  Pieces other(first.Transposed(), count, jump);
+  other.stacked = !stacked;
+  return other;
+}
+
+Matrix Pieces::Whole(int64_t row, int64_t column, int64_t height, int64_t width) const {
+  Matrix whole{};
+  ForEachPart(row, column, height, width, [&](const Matrix& part, auto, auto) {
+    if (part.rows == height && part.columns == width) whole = part;
+  });
+  return whole;
+}
+
+Product Product::Transposed() const {
+  return {out.Transposed(), right.Transposed(), left.Transposed(), bias.Transposed(), alpha, beta, epilogue};
+}
+
+template <class T>
+void Product::Finish(const Block<T>& sums, int64_t row, int64_t column, bool has_bias) const {
+  thread_local Scratch scratch;
+  // A few rows at a time, so that each step finds them in the L1 cache.
+  const int64_t step = std::max<int64_t>(2048 / sums.pitch, 1);
+  for (int64_t done = 0; done < sums.rows; done += step) {
+    Block<T> sum = sums;
+    sum.data = sums.row(done);
+    sum.rows = std::min(step, sums.rows - done);
+    Block<T> other(scratch, sum.rows, sum.columns);
+    if (alpha != 1) sum.Set(NPUKIT_OP_MUL, sum, Constant<T>(alpha));
+    if (bias.rows && !has_bias) {
+      other.Read(bias.Block(row + done, column, sum.rows, sum.columns));
+      sum.Set(NPUKIT_OP_FMA, other, Constant<T>(beta), sum);
+    }
+    if (epilogue == NPUKIT_EPILOGUE_RELU) sum.Set(NPUKIT_OP_MAX, sum, Constant<T>(0));
+    if (epilogue == NPUKIT_EPILOGUE_GELU) {
+      other.Set(NPUKIT_OP_MUL, sum, Constant<T>(M_SQRT1_2));
+      other.Set(NPUKIT_OP_ERF, other);
+      other.Set(NPUKIT_OP_FMA, other, Constant<T>(0.5), Constant<T>(0.5));
+      sum.Set(NPUKIT_OP_MUL, sum, other);
+    }
+    out.ForEachPart(row + done, column, sum.rows, sum.columns,
+                    [&](const Matrix& part, auto i, auto j) { WriteMatrix(part, sum.row(i) + j, sum.pitch); });
+  }
+}
+
+template void Product::Finish(const Block<float>&, int64_t, int64_t, bool) const;
+template void Product::Finish(const Block<double>&, int64_t, int64_t, bool) const;
+
+bool HasPairs() {
+  return std::string_view(InstructionSet()) == "AVX3" && onednn::Allows(dnnl::cpu_isa::avx512_core_bf16);
+}
+
+Tiling::Tiling(const Product& shape, int64_t batches, int threads)
+    : rows_(shape.rows()), columns_(shape.columns()), threads_(threads) {
+  const Pieces& left = shape.left;
+  pairs_ = left.first.dtype == NPUKIT_BFLOAT16 && HasPairs() && !(shape.right.stacked && shape.right.count > 1);
+  panel_depth_ = EvenPart(shape.depth(), kMostSteps * (pairs_ ? 2 : 1), 2 * kLanes);
+
+  // Each column of tiles reads `left` again, and each row of tiles packs `right` again.
+  const bool packs_left = !RunsAlongRows(left.first) || left.count > 1 || !(pairs_ || IsPlain(left.first.dtype));
+  const double work = double(batches) * rows_ * columns_ * shape.depth();
+  const int64_t wanted = threads == 1 ? 1 : std::min<double>(kTilesForThread * threads, work / kLeastChunk);
+  for (int64_t tallest = kTallestTile, widest = kWidestTile;;) {
+    height_ = EvenPart(rows_, tallest, kStripRows), width_ = EvenPart(columns_, widest, kPanelWidth);
+    tiles_ = batches * CeilDiv(rows_, height_) * CeilDiv(columns_, width_);
+    const bool may_narrow = widest > kPanelWidth, may_shorten = tallest > 8 * kStripRows;
+    if (tiles_ >= wanted || !(may_narrow || may_shorten)) break;
+    (may_narrow && (!packs_left || widest >= height_ || !may_shorten) ? widest : tallest) /= 2;
+  }
+  each_ = std::clamp<double>(kLeastChunk * tiles_ / work, 1, tiles_);
+  // The last tiles are halved, so that the threads finish together.
+  halved_ = threads > 1 && each_ == 1 && height_ >= 16 * kStripRows ? std::min<int64_t>(threads, tiles_) : 0;
+  tiles_ += halved_;
+  chunks_ = CeilDiv(tiles_, each_);
+}
+
+std::pair<int64_t, Region> Tiling::Locate(int64_t tile) const {
+  const int64_t past = tile - (tiles_ - 2 * halved_), across = CeilDiv(columns_, width_);
+  const int64_t whole = past < 0 ? tile : tile - past + past / 2, for_batch = CeilDiv(rows_, height_) * across;
+  const int64_t row = whole % for_batch / across * height_, column = whole % across * width_;
+  Region region = {row, column, std::min(height_, rows_ - row), std::min(width_, columns_ - column)};
+  if (past >= 0) {
+    const int64_t upper = std::min(RoundUp(region.height / 2, kStripRows), region.height);
+    past % 2 ? (region.row += upper, region.height -= upper) : region.height = upper;
+  }
+  return {whole / for_batch, region};
+}
+
+void Tiling::RunTile(const Product& p, const Region& tile, const Pieces& next_right, const Region& next) const {
+  if (tile.height == 0) return;
+  thread_local Scratch sum_scratch, bias_scratch;
+  const int64_t depth = p.depth(), end = tile.column + tile.width;
+
+  // The inner loop adds a bias that is the same for all rows, or all columns.
+  const bool by_column = p.bias.row_stride == 0;
+  const bool has_bias = p.bias.rows && p.alpha == 1 && p.beta == 1 && (by_column || p.bias.column_stride == 0);
+  Block<float> bias(bias_scratch, 1, by_column ? tile.width : tile.height);
+  if (has_bias) {
+    bias.Read(by_column ? p.bias.Block(0, tile.column, 1, tile.width)
+                        : p.bias.Block(tile.row, 0, tile.height, 1).Transposed());
+  }
+  const bool is_final = p.alpha == 1 && !p.epilogue && (has_bias || !p.bias.rows) && IsPlain(p.out.first.dtype);
+
+  for (int64_t k = 0; k < depth; k += panel_depth_) {
+    const int64_t steps = std::min(panel_depth_, depth - k), rest = depth - k - steps;
+    const Matrix left = PackLeft(p.left, {tile.row, k, tile.height, steps}, pairs_);
+    for (int64_t column = tile.column; column < end; column += kPanelWidth) {
+      const int64_t width = std::min(kPanelWidth, end - column), beyond = end - column - width;
+      PanelProduct panel = {left, PackRight(p.right, {k, column, steps, width}, pairs_), kPanelWidth, width};
+      if (beyond) {
+        panel.ahead = LinesOf(p.right, {k, column + width, steps, std::min(kPanelWidth, beyond)});
+      } else if (rest) {
+        const int64_t first_width = std::min(kPanelWidth, tile.width);
+        panel.ahead = LinesOf(p.right, {k + steps, tile.column, std::min(panel_depth_, rest), first_width});
+      } else if (next.width) {
+        panel.ahead = LinesOf(next_right, {0, next.column, panel_depth_, std::min(kPanelWidth, next.width)});
+      }
+      panel.adds = k > 0;
+      if (has_bias && !rest && by_column) panel.column_bias = bias.data + column - tile.column;
+      if (has_bias && !rest && !by_column) panel.row_bias = bias.data;
+
+      const Matrix out = p.out.Whole(tile.row, column, tile.height, width);
+      if (is_final && out.data && RunsAlongRows(out)) {
+        panel.c = reinterpret_cast<float*>(out.data), panel.c_pitch = out.row_stride;
+        MultiplyPanel(panel);
+        continue;
+      }
+      // With one slab, a panel's sums are finished before the next begins.
+      const bool keeps = depth > panel_depth_;
+      float* room = sum_scratch.Reserve<float>(tile.height * RoundUp(keeps ? tile.width : 1, kPanelWidth));
+      const Block<float> sums(room + (keeps ? (column - tile.column) * tile.height : 0), tile.height, width);
+      panel.c = sums.data, panel.c_pitch = sums.pitch;
+      MultiplyPanel(panel);
+      if (!rest) p.Finish(sums, tile.row, column, has_bias);
+    }
+  }
+}
+
+}  // namespace npukit::host

@@ -1,0 +1,83 @@
+// Products that are large enough for several tiles, slabs and panels, with ragged edges.
+#include "core/conformance/operands.h"
+#include "core/drivers/host/kernels/matrix_unit.h"
+#include "core/drivers/host/tests/harness.h"
+
+namespace npukit::host {
+namespace {
+
+using namespace conformance;
+
+constexpr DType kDTypes[] = {NPUKIT_FLOAT32, NPUKIT_BFLOAT16, NPUKIT_FLOAT16};
+
+// Mostly at an edge.
+int64_t Place(Case& c, int64_t size) {
+  return c.random() % 2 ? c.random() % size : c.random() % 2 ? size - 1 : std::min<int64_t>(c.random() % 2, size - 1);
+}
+
+void CheckMatmul(Session& session, int number, DType dtype) {
+  Case c(session, number);
+  constexpr int64_t kShapes[][3] = {{131, 70, 1101}, {530, 129, 33}, {11, 600, 514}, {100, 200, 1030}};
+  const auto [m, n, k] = kShapes[number % 4];
+  Array out = c.New(dtype, {1, m, n}), a = c.New(dtype, {1, m, k}), b = c.New(dtype, {1, k, n}),
+        bias = c.New(dtype, out.sizes);
+  if (const int d = c.random() % 3) bias.strides[d] = 0;
+  REQUIRE(c.Run("matmul", {&out}, {&a, &b, &bias}, {}));
+  for (int sample = 0; sample < 60; ++sample) {
+    const int64_t i = Place(c, m), j = Place(c, n);
+    double sum = bias(0, i, j);
+    for (int64_t l = 0; l < k; ++l) sum += a(0, i, l) * b(0, l, j);
+    c.Compare("out", out, {0, i, j}, sum, std::sqrt(k));
+  }
+}
+
+TEST_CASE("large matmuls in any layout") {
+  OnEachInstructionSet([] {
+    Session session(Driver(), {.guard = 0});
+    for (int number = 0; number < 24; ++number) CheckMatmul(session, number, kDTypes[number / 8]);
+  });
+}
+
+TEST_CASE("matmuls as on a matrix unit") {
+  Session session(Driver(), {.guard = 0});
+  imitates_matrix_unit = true;
+  for (int number = 0; number < 8; ++number) CheckMatmul(session, number, NPUKIT_BFLOAT16);
+  imitates_matrix_unit = false;
+}
+
+void CheckPointwiseConvolution(Session& session, int number) {
+  Case c(session, 3 * number);
+  const DType dtype = kDTypes[number % 3];
+  const int64_t images = 3, from = number % 4 < 2 ? 37 : 70, to = 107 - from, side = number < 6 ? 7 : 15;
+  const auto batch = [&](int64_t channels) {
+    Array array = c.New(dtype, {images, channels, side, side});
+    if (c.random() % 2) array.strides = {channels * side * side, 1, channels * side, channels};
+    return array;
+  };
+  Array x = batch(from), dx = batch(from), y = batch(to), dy = batch(to), bias = c.New(dtype, {to});
+  Array w = c.New(dtype, {to, from, 1, 1}), dw = c.New(dtype, w.sizes);
+  REQUIRE(c.Run("convolution", {&y}, {&x, &w, &bias}, {}));
+  REQUIRE(c.Run("convolution_backward_input", {&dx}, {&dy, &w}, {}));
+  REQUIRE(c.Run("convolution_backward_weight", {&dw}, {&dy, &x}, {}));
+  for (int sample = 0; sample < 100; ++sample) {
+    const int64_t n = Place(c, images), i = Place(c, from), o = Place(c, to), r = Place(c, side), s = Place(c, side);
+    double sums[] = {bias(o), 0, 0};
+    for (int64_t l = 0; l < from; ++l) sums[0] += w(o, l, 0, 0) * x(n, l, r, s);
+    for (int64_t l = 0; l < to; ++l) sums[1] += w(l, i, 0, 0) * dy(n, l, r, s);
+    ForEachIndex({images, side, side},
+                 [&](const Numbers& at) { sums[2] += dy(at[0], o, at[1], at[2]) * x(at[0], i, at[1], at[2]); });
+    c.Compare("out", y, {n, o, r, s}, sums[0], std::sqrt(from));
+    c.Compare("grad_input", dx, {n, i, r, s}, sums[1], std::sqrt(to));
+    c.Compare("grad_weight", dw, {o, i, 0, 0}, sums[2], std::sqrt(images) * side);
+  }
+}
+
+TEST_CASE("convolutions with a filter of one place, whose panels span images") {
+  OnEachInstructionSet([] {
+    Session session(Driver(), {.guard = 0});
+    for (int number = 0; number < 12; ++number) CheckPointwiseConvolution(session, number);
+  });
+}
+
+}  // namespace
+}  // namespace npukit::host

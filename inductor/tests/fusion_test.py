@@ -18,6 +18,10 @@ def rms_norm(x, weight):
     return x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6) * weight
 
 
+def builtin_rms_norm(x, weight):
+    return F.rms_norm(x, weight.shape, weight).relu()
+
+
 def softmax(x, mask):
     e = (x + mask - (x + mask).amax(-1, keepdim=True)).exp()
     return e / e.sum(-1, keepdim=True)
@@ -30,7 +34,7 @@ def test_one_launch(function, way):
     assert fused(launches) == sum(launches.values()) == 1
 
 
-@pytest.mark.parametrize("function", [chain, rms_norm, softmax])
+@pytest.mark.parametrize("function", [chain, rms_norm, builtin_rms_norm, softmax])
 def test_the_backward_fuses_too(function):
     launches = check(function, randn(33, 130, grad=True), randn(130, grad=True), tolerance=1e-3)
     assert fused(launches) == sum(launches.values()) <= 4

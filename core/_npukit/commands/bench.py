@@ -44,7 +44,7 @@ def choose(given: list[str]) -> list[str]:
             f'There is no case "{unknown[0]}". Choose among {", ".join(CHOICES)}, or see: npukit bench --list'
         )
     chosen = []
-    for name in dict.fromkeys(case for name in given or DEFAULT for case in CHOICES.get(name, [name])):
+    for name in dict.fromkeys(case for word in given or DEFAULT for case in CHOICES.get(word, [word])):
         if not (reason := obstacle(CASES[name])):
             chosen.append(name)
         elif name in given:

@@ -44,7 +44,7 @@ Layout::Layout(const Executable& executable, const npukit_launch& launch) {
   }
   const bool has_passes = executable.resident.passes.size() > 1 || executable.cost >= 8;
   looks_ahead =
-      (transposes || has_passes) && double(groups) * tiles_per_group * blocks[outer] * blocks[inner] >= 1 << 18;
+      (transposes || has_passes) && double(groups) * tiles_per_group * blocks[outer] * blocks[inner] >= 1 << 21;
 }
 
 void Layout::SortAndMerge(const Executable& executable, const npukit_launch& launch, int begin, int end) {

@@ -28,6 +28,15 @@ HWY_INLINE hn::TFromD<D> CombineLanes(D d, hn::Vec<D> v) {
   }
 }
 
+// A tile that is read in place is mostly followed by the next, and nothing else keeps memory busy between them.
+template <class T>
+HWY_INLINE void FetchAhead(const T* x, size_t count) {
+  constexpr size_t kDistance = 4096;
+  for (size_t i = 0; i < count * sizeof(T); i += Lookahead::kLine) {
+    __builtin_prefetch(reinterpret_cast<const std::byte*>(x) + kDistance + i, 0, 2);
+  }
+}
+
 template <class T, class Op>
 HWY_INLINE T CombineRow(const T* x, size_t count) {
   const hn::ScalableTag<T> d;
@@ -42,6 +51,7 @@ HWY_INLINE T CombineRow(const T* x, size_t count) {
   if (count >= 4 * lanes) {  // Four chains hide the latency.
     auto v1 = hn::LoadU(d, x + lanes), v2 = hn::LoadU(d, x + 2 * lanes), v3 = hn::LoadU(d, x + 3 * lanes);
     for (i = 4 * lanes; i + 4 * lanes <= count; i += 4 * lanes) {
+      FetchAhead(x + i, 4 * lanes);
       v0 = Op::Apply(d, v0, hn::LoadU(d, x + i));
       v1 = Op::Apply(d, v1, hn::LoadU(d, x + i + lanes));
       v2 = Op::Apply(d, v2, hn::LoadU(d, x + i + 2 * lanes));
@@ -73,6 +83,7 @@ void FoldColumns(void* totals, const void* values, size_t rows, size_t columns) 
     Total<T>* total = static_cast<Total<T>*>(totals) + i;
     // Lanes past the last column hold the next row, but past the last row there may be no memory.
     const T* last = x + (rows - 1) * columns;
+    for (size_t row = 0; row < rows; ++row) __builtin_prefetch(last + (row + 1) * columns, 0, 2);
     auto v = i + hn::Lanes(d) <= columns ? hn::LoadU(d, last) : hn::LoadN(d, last, columns - i);
     for (; x + hn::Lanes(d) <= last; x += columns) v = Op::Apply(d, v, hn::LoadU(d, x));
     for (; x < last; x += columns) v = Op::Apply(d, v, hn::LoadN(d, x, columns - i));

@@ -14,6 +14,7 @@ from _npukit.runtime import DTYPES
 KERNELS = (
     "matmul",
     "convolution",
+    "convolution_with_epilogue",
     "convolution_backward_input",
     "convolution_backward_weight",
     "attention",

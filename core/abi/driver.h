@@ -343,6 +343,9 @@ typedef struct npukit_traits {
  *   out[N,O,...], input[N,C,...], weight[O,C/groups,...], [bias[O]], with 1 to 3 spatial dimensions.
  *   The cross-correlation of torch.nn.functional.conv2d, padded with zeros.
  *   stride, padding, dilation: an integer for each spatial dimension. groups=1.
+ * "convolution_with_epilogue", version 1
+ *   out, input, weight, [bias[O]], [scale[O]], [addend[N,O,...]].  The same attributes, and epilogue=0.
+ *   out = epilogue(scale * the cross-correlation + bias + addend). Compiled graphs ask for it.
  * "convolution_backward_input", version 1:  grad_input, grad_out, weight.  The same attributes.
  * "convolution_backward_weight", version 1: grad_weight, grad_out, input.  The same attributes.
  *

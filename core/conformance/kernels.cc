@@ -9,6 +9,10 @@
 namespace npukit::conformance {
 namespace {
 
+double Finished(double x, int64_t epilogue) {
+  return !epilogue ? x : epilogue == NPUKIT_EPILOGUE_RELU ? std::max(x, 0.0) : x * std::erfc(-x * M_SQRT1_2) / 2;
+}
+
 void Matmul(Case& c) {
   const Numbers lengths = {2, 1, 7, 9, 33, 100, 130, 301, 530};
   const int64_t m = c.Size(lengths), n = c.Size(lengths), k = c.Size(lengths);
@@ -30,13 +34,12 @@ void Matmul(Case& c) {
                   j = sample % 10 ? c.random() % n : n - 1;
     double x = beta * bias(batch, i, j);
     for (int64_t l = 0; l < k; ++l) x += alpha * a(batch, i, l) * b(batch, l, j);
-    if (epilogue) x = epilogue == NPUKIT_EPILOGUE_RELU ? std::max(x, 0.0) : x * std::erfc(-x * M_SQRT1_2) / 2;
-    c.Compare("out", out, {batch, i, j}, x, std::sqrt(k));
+    c.Compare("out", out, {batch, i, j}, Finished(x, epilogue), std::sqrt(k));
   }
 }
 
 // `which` of the output, the input and the weight is computed from the other two.
-void Convolution(Case& c, const char* name, int which) {
+void Convolution(Case& c, const char* name, int which, bool has_epilogue = false) {
   const int64_t rank = Pick(c.random, 1, 3), groups = c.Varies() ? Pick(c.random, 2, 3) : 1, from = c.Size({1, 2, 5}),
                 to = c.Size({1, 3, 4});
   Numbers input = {2, groups * from}, weight = {groups * to, from}, output = {2, groups * to}, taps = {from};
@@ -51,10 +54,15 @@ void Convolution(Case& c, const char* name, int which) {
   const DType dtype = c.Float();
   Array all[] = {c.New(dtype, output, false), c.New(dtype, input, false), c.New(dtype, weight, false)},
         bias = c.New(dtype, {groups * to}, false);
-  const std::vector<Array*> inputs[] = {{&all[1], &all[2], &bias}, {&all[0], &all[2]}, {&all[0], &all[1]}};
-  if (!c.Run(name, {&all[which]}, inputs[which],
-             {{"stride", stride}, {"padding", padding}, {"dilation", dilation}, {"groups", {{.i = groups}}}}))
-    return;
+  Array scale = c.New(dtype, bias.sizes, false), addend = c.New(dtype, output, false);
+  const bool scales = has_epilogue && !c.Varies(), adds = has_epilogue && !c.Varies();
+  const int64_t epilogue = has_epilogue ? c.random() % 3 : 0;
+  std::vector<Array*> inputs[] = {{&all[1], &all[2], &bias}, {&all[0], &all[2]}, {&all[0], &all[1]}};
+  Attributes attributes = {
+      {"stride", stride}, {"padding", padding}, {"dilation", dilation}, {"groups", {{.i = groups}}}};
+  if (has_epilogue) inputs[0].insert(inputs[0].end(), {scales ? &scale : nullptr, adds ? &addend : nullptr});
+  if (epilogue) attributes.push_back({"epilogue", {{.i = epilogue}}});
+  if (!c.Run(name, {&all[which]}, inputs[which], attributes)) return;
   std::map<Numbers, std::pair<double, int>> sums;
   ForEachIndex(output, [&](const Numbers& place) {
     ForEachIndex(taps, [&](const Numbers& tap) {
@@ -69,7 +77,9 @@ void Convolution(Case& c, const char* name, int which) {
     });
   });
   ForEachIndex(all[which].sizes, [&](const Numbers& at) {
-    c.Compare("the result", all[which], at, sums[at].first + (which ? 0 : bias(at[1])), std::sqrt(sums[at].second + 1));
+    const double x =
+        sums[at].first * (scales ? scale(at[1]) : 1) + (which ? 0 : bias(at[1])) + (adds ? addend.At(at) : 0);
+    c.Compare("the result", all[which], at, Finished(x, epilogue), std::sqrt(sums[at].second + 1));
   });
 }
 
@@ -196,6 +206,7 @@ void AddKernelChecks(Checks& checks) {
   add("matmul", 100, Matmul);
   for (int which = 0; const char* name : {"convolution", "convolution_backward_input", "convolution_backward_weight"})
     add(name, 12, [name, which = which++](Case& c) { Convolution(c, name, which); });
+  add("convolution_with_epilogue", 24, [](Case& c) { Convolution(c, "convolution_with_epilogue", 0, true); });
   add("attention", 18, [](Case& c) { Attention(c, false); });
   add("attention_backward", 18, [](Case& c) { Attention(c, true); });
   for (const char* name : {"layer_norm", "layer_norm.compatible"}) add(name, 24, [=](Case& c) { LayerNorm(c, name); });

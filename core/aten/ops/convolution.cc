@@ -1,4 +1,8 @@
 // Convolution. A device without the named kernels unfolds each image into columns, and multiplies matrices.
+#include <ATen/ops/convolution.h>
+#include <ATen/ops/empty.h>
+#include <torch/library.h>
+
 #include "core/aten/launch/fallback.h"
 #include "core/aten/launch/named_kernel.h"
 #include "core/aten/ops/common.h"
@@ -20,6 +24,10 @@ class Correlation {
     const Tensor addend = bias.defined() ? bias.reshape({groups_, -1, 1}) : bias;
     for (int64_t n = 0; n < input.size(0); ++n) Gemm(Grouped(sums[n]), filters, Unfold(input[n], output), addend);
     Assign(output, sums);
+  }
+
+  bool TryWithEpilogue(const Tensor& output, std::initializer_list<Shaped> inputs, npukit_epilogue epilogue) const {
+    return TryNamed("convolution_with_epilogue", output, inputs, epilogue);
   }
 
   void Input(const Tensor& input, const Tensor& output, const Tensor& weight) const {
@@ -64,8 +72,10 @@ class Correlation {
   }
 
  private:
-  bool TryNamed(const char* name, const Tensor& result, std::initializer_list<Shaped> inputs) const {
+  bool TryNamed(const char* name, const Tensor& result, std::initializer_list<Shaped> inputs,
+                npukit_epilogue epilogue = NPUKIT_EPILOGUE_NONE) const {
     NamedKernel kernel(name);
+    if (epilogue) kernel.Integers("epilogue", {epilogue});
     kernel.Integers("stride", window_.stride)
         .Integers("padding", window_.padding)
         .Integers("dilation", window_.dilation);
@@ -106,6 +116,53 @@ at::TensorOptions ResultOptions(const Tensor& input, const Tensor& weight) {
   const at::MemoryFormat format = input.suggest_memory_format();
   return input.options().memory_format(format == at::MemoryFormat::Contiguous ? weight.suggest_memory_format()
                                                                               : format);
+}
+
+// For compiled graphs: relu(scale * convolution + bias + addend), in float32.
+Tensor ConvolutionWithEpilogue(const Tensor& input, const Tensor& weight, const OptionalTensor& given_bias,
+                               const OptionalTensor& given_scale, const OptionalTensor& given_addend,
+                               IntArrayRef stride, IntArrayRef padding, IntArrayRef dilation, bool relu,
+                               bool channels_last) {
+  static runtime::Name& name = runtime::Intern("convolution_with_epilogue");
+  const Tensor bias = given_bias.value_or(Tensor()), scale = given_scale.value_or(Tensor()),
+               addend = given_addend.value_or(Tensor());
+  const Correlation correlation(weight, stride, padding, dilation, 1);
+  const auto format = channels_last ? at::MemoryFormat::ChannelsLast : at::MemoryFormat::Contiguous;
+  Tensor out = at::empty(correlation.ResultSizes(input, weight.size(0), false, {}), input.options(), format);
+  for (const Tensor& terms : {bias, scale}) {
+    TORCH_CHECK(!terms.defined() || terms.sizes() == IntArrayRef{out.size(1)}, "expected a number for each channel");
+  }
+  TORCH_CHECK(!addend.defined() || addend.sizes() == out.sizes(), "the addend must have the sizes ", out.sizes());
+  try {
+    const OpScope scope(name);
+    if (correlation.TryWithEpilogue(out, {input, weight, bias, scale, addend},
+                                    relu ? NPUKIT_EPILOGUE_RELU : NPUKIT_EPILOGUE_NONE))
+      return out;
+    correlation.Output(out, input, weight, {});
+    Kernel k(out);
+    Value x = k.Load(out);
+    if (scale.defined()) x = x * k.Load(k.At(scale, {k.axis(1)}));
+    if (bias.defined()) x = x + k.Load(k.At(bias, {k.axis(1)}));
+    if (addend.defined()) x = x + k.Load(addend);
+    k.Store(out, relu ? where(x < 0, 0, x) : x);
+    k.Launch();
+    return out;
+  } catch (const Declined&) {  // Each of these ops has its own fallback.
+    out.copy_(at::convolution(input, weight, {}, stride, padding, dilation, false, {0}, 1));
+    if (scale.defined()) out.movedim(1, -1).mul_(scale);
+    if (bias.defined()) out.movedim(1, -1).add_(bias);
+    if (addend.defined()) out.add_(addend);
+    return relu ? out.relu_() : out;
+  } catch (const runtime::Error& error) {
+    Rethrow(error);
+  }
+}
+
+TORCH_LIBRARY_FRAGMENT(npukit, m) {
+  m.def(
+      "_convolution_with_epilogue(Tensor input, Tensor weight, Tensor? bias, Tensor? scale, Tensor? addend, "
+      "int[] stride, int[] padding, int[] dilation, bool relu, bool channels_last) -> Tensor",
+      torch::dispatch(c10::DispatchKey::PrivateUse1, &ConvolutionWithEpilogue), {at::Tag::flexible_layout});
 }
 
 }  // namespace

@@ -6,7 +6,7 @@ import torch
 from torch._inductor import ir, lowering
 from torch._inductor.virtualized import V
 
-from npukit.inductor import _policy
+from npukit.inductor import _epilogues, _policy
 
 aten = torch.ops.aten
 
@@ -58,6 +58,13 @@ def _convolution(x: Any, *rest: Any) -> Any:
     return result
 
 
+def _convolution_with_epilogue(x: Any, weight: Any, bias: Any, scale: Any, addend: Any, *rest: Any) -> Any:
+    channels_last = _wants_channels_last(x)
+    arrange = ir.ExternKernel.require_channels_last if channels_last else ir.ExternKernel.require_contiguous
+    call = lowering.fallback_handler(_epilogues.CONVOLUTION, False)
+    return call(arrange(x), weight, bias, scale, None if addend is None else arrange(addend), *rest[:-1], channels_last)
+
+
 def _convolution_backward(grad: Any, x: Any, *rest: Any) -> Any:
     if not _wants_channels_last(x):
         return None
@@ -70,6 +77,7 @@ def _convolution_backward(grad: Any, x: Any, *rest: Any) -> Any:
 
 
 def install() -> None:
+    lowering.register_lowering(_epilogues.CONVOLUTION, type_promotion_kind=None)(_convolution_with_epilogue)
     lowering.user_lowerings[aten.convolution.default] = _convolution
     lowering.user_lowerings[aten.convolution_backward.default] = _convolution_backward
     lowering.user_lowerings[aten.any.dims] = _any

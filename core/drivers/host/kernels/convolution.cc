@@ -1,5 +1,6 @@
-// Convolution and its gradients. A filter of one place makes them matrix products, in the layouts that they have. For
-// the others oneDNN chooses the layouts, and operands are reordered through the workspace.
+// Convolution and its gradients. A filter of one place makes them matrix products, in the layouts that they have, and
+// so does unfolding the windows of planes. For the others oneDNN chooses the layouts, and operands are reordered
+// through the workspace.
 #include <numeric>
 
 #include "core/drivers/host/kernels/matrix_unit.h"
@@ -14,6 +15,10 @@ enum class Direction { kForward, kBackwardInput, kBackwardWeight };
 
 // Which operands are the output, the input and the weight, in each direction.
 constexpr int kPlaces[][3] = {{0, 1, 2}, {1, 0, 2}, {1, 2, 0}};
+
+enum { kBias = 3, kScale, kAddend };
+
+constexpr int64_t kLongestStep = 1 << 20;  // Unfolding counts columns in 32 bits.
 
 // The step from each place of an image to the next, or 0 if there is no such number.
 int64_t PlaceStride(const Operand& images) {
@@ -38,8 +43,8 @@ Pieces ByChannel(const Operand& images, std::byte* data) {
 
 class Convolution final : public Plan {
  public:
-  Convolution(const npukit_kernel& kernel, Attributes& attributes, Pool& pool, Direction direction)
-      : Plan(kernel, 3, direction == Direction::kForward), direction_(direction) {
+  Convolution(const npukit_kernel& kernel, Attributes& attributes, Pool& pool, Direction direction, size_t optional)
+      : Plan(kernel, 3, optional), direction_(direction) {
     const auto [output, input, weight] = kPlaces[int(direction)];
     const size_t rank = operands[input].sizes.size();
     const DType dtype = operands[0].dtype;
@@ -55,10 +60,13 @@ class Convolution final : public Plan {
     DeclineUnless(groups > 0 && filter[0] % groups == 0, "the groups do not divide the filters");
     cost = std::reduce(result.begin(), result.end(), 1.0, std::multiplies()) *
            std::reduce(filter.begin() + 1, filter.end(), 1.0, std::multiplies());
-    if (groups == 1 && IsProduct(operands[output], operands[input], filter) && !HasMatrixUnit(dtype)) {
-      tiling_.emplace(AsProduct(nullptr), 1, pool.threads());
+    const bool has_epilogue = operands.size() > kAddend;
+    if (has_epilogue) ReadEpilogue(attributes);
+    if (groups == 1 && !HasMatrixUnit(dtype) && IsProduct(operands[output], operands[input], filter)) {
+      tiling_.emplace(AsProduct(nullptr, windows_), 1, pool.threads());
       return;
     }
+    DeclineUnless(!has_epilogue, "only a matrix product has an epilogue");
 
     for (size_t i = 0; i < operands.size() && operands[i].present; ++i) {
       Sizes sizes = operands[i].sizes, strides = operands[i].strides;
@@ -81,7 +89,11 @@ class Convolution final : public Plan {
   }
 
   void Run(Pool& pool, const npukit_kernel_launch& launch) const override {
-    if (tiling_) return tiling_->Run(pool, [product = AsProduct(launch.buffers)](int64_t) -> auto& { return product; });
+    if (tiling_) {
+      std::optional<Windows> windows = windows_;
+      if (windows) windows->data = reinterpret_cast<const float*>(AddressOf(launch.buffers[1]));
+      return tiling_->Run(pool, [product = AsProduct(launch.buffers, windows)](int64_t) -> auto& { return product; });
+    }
     onednn::Runner runner(&pool);
     std::byte* workspace = AddressOf(launch.workspace);
     const auto chosen = [&](size_t i) -> onednn::Runner::Argument {
@@ -108,27 +120,76 @@ class Convolution final : public Plan {
                                       {DNNL_ARG_DIFF_SRC, DNNL_ARG_DIFF_DST, DNNL_ARG_WEIGHTS, DNNL_ARG_BIAS},
                                       {DNNL_ARG_DIFF_WEIGHTS, DNNL_ARG_DIFF_DST, DNNL_ARG_SRC, DNNL_ARG_DIFF_BIAS}};
 
-  bool IsProduct(const Operand& output, const Operand& input, const Sizes& filter) const {
-    Sizes result = input.sizes, pointwise(filter.size(), 1);
-    pointwise[1] = input.sizes[1], pointwise[0] = result[1] = filter[0];
-    const bool has_bias = operands.size() > 3 && operands[3].present;
-    return filter == pointwise && output.sizes == result && (!has_bias || operands[3].sizes == Sizes{filter[0]}) &&
-           stride_ == Sizes(stride_.size(), 1) && padding_ == Sizes(padding_.size(), 0) && PlaceStride(output) &&
-           PlaceStride(input);
+  bool Has(size_t operand) const { return operand < operands.size() && operands[operand].present; }
+
+  void ReadEpilogue(Attributes& attributes) {
+    const int64_t epilogue = attributes.Integer("epilogue", NPUKIT_EPILOGUE_NONE);
+    DeclineUnless(epilogue >= NPUKIT_EPILOGUE_NONE && epilogue <= NPUKIT_EPILOGUE_GELU, "unknown epilogue");
+    epilogue_ = npukit_epilogue(epilogue);
+    Expect(kScale, {operands[2].sizes[0]}), Expect(kAddend, operands[0].sizes);
+    DeclineUnless(!Has(kScale) || (Has(kBias) && operands[kBias].strides != Sizes{0}), "a scale needs a bias");
+    DeclineUnless(!Has(kAddend) || PlaceStride(operands[kAddend]), "the addend's places are uneven");
   }
 
-  Product AsProduct(const npukit_buffer* buffers) const {
+  bool IsProduct(const Operand& output, const Operand& input, const Sizes& filter) {
+    Sizes result = {input.sizes[0], filter[0]};
+    bool is_pointwise = true;
+    for (size_t d = 0; d < stride_.size(); ++d) {
+      if (std::max({stride_[d], padding_[d], gaps_[d]}) > kLongestStep || stride_[d] < 1) return false;
+      const int64_t room = input.sizes[2 + d] + 2 * padding_[d] - (filter[2 + d] - 1) * (gaps_[d] + 1) - 1;
+      result.push_back(room < 0 ? 0 : room / stride_[d] + 1);
+      is_pointwise &= filter[2 + d] == 1 && stride_[d] == 1 && padding_[d] == 0;
+    }
+    if (output.sizes != result || filter[1] != input.sizes[1] || !PlaceStride(output)) return false;
+    if (Has(kBias) && operands[kBias].sizes != Sizes{filter[0]}) return false;
+    if (is_pointwise && PlaceStride(input)) return true;
+    if (direction_ == Direction::kForward) windows_ = WindowsOf(output, input, operands[2]);
+    return windows_.has_value();
+  }
+
+  std::optional<Windows> WindowsOf(const Operand& output, const Operand& input, const Operand& weight) const {
+    const size_t rank = input.sizes.size();
+    int64_t depth = 1;
+    for (size_t d = rank - 1; d >= 1; depth *= weight.sizes[d--]) {
+      if (weight.sizes[d] > 1 && weight.strides[d] != depth) return {};
+    }
+    if (input.dtype != NPUKIT_FLOAT32 || rank > 4 || input.strides.back() != 1 || input.sizes.back() > 1 << 30 ||
+        depth / weight.sizes[1] > kMostSteps)
+      return {};
+    // Large planes whose windows overlap the most are copied too often for few filters: oneDNN is a fifth faster.
+    const int64_t places = output.sizes.back() * (rank == 4 ? output.sizes[2] : 1);
+    if (stride_.back() == 1 && depth > weight.sizes[1] && weight.sizes[0] < 256 && places >= 512) return {};
+    const auto axis = [&](size_t d) -> Windows::Axis {
+      return {input.sizes[d], output.sizes[d], weight.sizes[d], stride_[d - 2], padding_[d - 2], gaps_[d - 2] + 1};
+    };
+    const int64_t extent = input.Extent() / sizeof(float);
+    return Windows{nullptr,
+                   extent,
+                   input.strides[0],
+                   input.strides[1],
+                   input.strides[rank - 2],
+                   rank == 4 ? axis(2) : Windows::Axis{},
+                   axis(rank - 1)};
+  }
+
+  Product AsProduct(const npukit_buffer* buffers, const std::optional<Windows>& windows) const {
     const auto address = [&](int i) { return buffers ? AddressOf(buffers[i]) : nullptr; };
     const auto [o, i, w] = kPlaces[int(direction_)];
-    const Pieces output = ByChannel(operands[o], address(o)), input = ByChannel(operands[i], address(i));
+    const Pieces output = ByChannel(operands[o], address(o));
+    const Pieces input = windows ? Pieces() : ByChannel(operands[i], address(i));
     const auto& [present, dtype, sizes, strides] = operands[w];
-    const Pieces weight = Matrix{address(w), dtype, sizes[0], sizes[1], strides[0], strides[1]};
+    const int64_t depth = std::reduce(sizes.begin() + 1, sizes.end(), int64_t{1}, std::multiplies());
+    const Pieces weight = Matrix{address(w), dtype, sizes[0], depth, strides[0], windows ? 1 : strides[1]};
     Product product = direction_ == Direction::kForward         ? Product{output, weight, input}
                       : direction_ == Direction::kBackwardInput ? Product{input, weight.Transposed(), output}
                                                                 : Product{weight, output, input.Transposed()};
-    if (operands.size() > 3 && operands[3].present) {
-      product.bias = {address(3), dtype, product.rows(), product.columns(), operands[3].strides[0], 0};
+    for (const auto& [n, terms] : {std::pair{kBias, &product.bias}, {kScale, &product.scale}}) {
+      if (Has(n))
+        *terms = {address(n), operands[n].dtype, product.rows(), product.columns(), operands[n].strides[0], 0};
     }
+    if (Has(kAddend)) product.addend = ByChannel(operands[kAddend], address(kAddend));
+    product.epilogue = epilogue_;
+    if (windows) return product.windows = &*windows, product;
     return product.out.first.row_stride == 1 && product.rows() > 1 ? product.Transposed() : product;
   }
 
@@ -173,6 +234,8 @@ class Convolution final : public Plan {
 
   const Direction direction_;
   Sizes stride_, padding_, gaps_;
+  npukit_epilogue epilogue_ = NPUKIT_EPILOGUE_NONE;
+  std::optional<Windows> windows_;
   std::optional<Tiling> tiling_;
   dnnl::primitive primitive_;
   Layout given_[4], chosen_[4], reorder_scratchpads_[4], scratchpad_;
@@ -183,15 +246,19 @@ class Convolution final : public Plan {
 }  // namespace
 
 std::unique_ptr<Plan> PlanConvolution(const npukit_kernel& kernel, Attributes& attributes, Pool& pool) {
-  return std::make_unique<Convolution>(kernel, attributes, pool, Direction::kForward);
+  return std::make_unique<Convolution>(kernel, attributes, pool, Direction::kForward, 1);
+}
+
+std::unique_ptr<Plan> PlanConvolutionWithEpilogue(const npukit_kernel& kernel, Attributes& attributes, Pool& pool) {
+  return std::make_unique<Convolution>(kernel, attributes, pool, Direction::kForward, 3);
 }
 
 std::unique_ptr<Plan> PlanConvolutionBackwardInput(const npukit_kernel& kernel, Attributes& attributes, Pool& pool) {
-  return std::make_unique<Convolution>(kernel, attributes, pool, Direction::kBackwardInput);
+  return std::make_unique<Convolution>(kernel, attributes, pool, Direction::kBackwardInput, 0);
 }
 
 std::unique_ptr<Plan> PlanConvolutionBackwardWeight(const npukit_kernel& kernel, Attributes& attributes, Pool& pool) {
-  return std::make_unique<Convolution>(kernel, attributes, pool, Direction::kBackwardWeight);
+  return std::make_unique<Convolution>(kernel, attributes, pool, Direction::kBackwardWeight, 0);
 }
 
 }  // namespace npukit::host

@@ -90,6 +90,7 @@ std::unique_ptr<Plan> MakePlan(const npukit_kernel& kernel, Pool& pool) {
   constexpr std::pair<std::string_view, PlanMaker*> kKernels[] = {
       {"matmul", PlanMatmul},
       {"convolution", PlanConvolution},
+      {"convolution_with_epilogue", PlanConvolutionWithEpilogue},
       {"convolution_backward_input", PlanConvolutionBackwardInput},
       {"convolution_backward_weight", PlanConvolutionBackwardWeight},
       {"attention", PlanAttention},

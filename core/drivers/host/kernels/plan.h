@@ -73,8 +73,8 @@ class Plan {
 };
 
 using PlanMaker = std::unique_ptr<Plan>(const npukit_kernel& kernel, Attributes& attributes, Pool& pool);
-PlanMaker PlanMatmul, PlanConvolution, PlanConvolutionBackwardInput, PlanConvolutionBackwardWeight, PlanAttention,
-    PlanAttentionBackward, PlanLayerNorm, PlanSort;
+PlanMaker PlanMatmul, PlanConvolution, PlanConvolutionWithEpilogue, PlanConvolutionBackwardInput,
+    PlanConvolutionBackwardWeight, PlanAttention, PlanAttentionBackward, PlanLayerNorm, PlanSort;
 
 std::unique_ptr<Plan> MakePlan(const npukit_kernel& kernel, Pool& pool);
 

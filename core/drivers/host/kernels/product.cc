@@ -10,7 +10,6 @@
 namespace npukit::host {
 namespace {
 
-constexpr int64_t kMostSteps = 512;  // A panel has this many rows of 4-byte words.
 constexpr int64_t kTallestTile = 516, kWidestTile = 512;
 constexpr int64_t kTilesForThread = 4;
 constexpr double kLeastChunk = 1 << 19;  // Multiplications that outweigh sharing them.
@@ -32,12 +31,14 @@ void PackPairs(const Matrix& part, uint32_t* pairs) {
   }
 }
 
-const void* PackRight(const Pieces& right, const Region& panel, bool pairs) {
+const void* PackRight(const Product& p, const Region& panel, bool pairs) {
   thread_local Scratch scratch;
-  uint32_t* words = scratch.Reserve<uint32_t>(kMostSteps * kPanelWidth);
-  right.ForEachPart(panel.row, panel.column, panel.height, panel.width, [&](const Matrix& part, auto row, auto column) {
-    pairs ? PackPairs(part, words + column) : ReadMatrix(part, words + row * kPanelWidth + column, kPanelWidth);
-  });
+  uint32_t* words = scratch.Reserve<uint32_t>(kMostSteps * kUnfoldedPitch);
+  if (p.windows) return Unfold(*p.windows, panel, reinterpret_cast<float*>(words)), words;
+  p.right.ForEachPart(
+      panel.row, panel.column, panel.height, panel.width, [&](const Matrix& part, auto row, auto column) {
+        pairs ? PackPairs(part, words + column) : ReadMatrix(part, words + row * kPanelWidth + column, kPanelWidth);
+      });
   return words;
 }
 
@@ -61,20 +62,39 @@ Matrix PackLeft(const Pieces& left, const Region& slab, bool pairs) {
   return packed;
 }
 
-// The cache lines of a block that runs along memory one way or the other.
-std::span<const std::byte* const> LinesOf(const Pieces& matrix, const Region& block) {
+// The rows of the images that a block of windows covers.
+template <class Visit>
+void ForEachSource(const Windows& w, const Region& block, Visit visit) {
+  const int64_t taps = w.x.taps * w.y.taps, last = (block.column + block.width - 1) / w.x.places;
+  for (int64_t row = block.column / w.x.places, count; row <= last; row += count) {
+    const int64_t y = row % w.y.places;
+    count = std::min(w.y.places - y, last + 1 - row);
+    const int64_t top = std::max<int64_t>(w.y.Source(y, 0), 0);
+    const int64_t bottom = std::min(w.y.Source(y + count - 1, w.y.taps - 1), w.y.length - 1);
+    if (top > bottom) continue;
+    const float* first =
+        w.data + row / w.y.places * w.image_stride + block.row / taps * w.channel_stride + top * w.row_stride;
+    visit(Matrix{reinterpret_cast<std::byte*>(const_cast<float*>(first)), NPUKIT_FLOAT32, block.height / taps,
+                 (bottom - top) * w.row_stride + w.x.length, w.channel_stride, 1});
+  }
+}
+
+// The cache lines of a block of the right side, if it runs along memory one way or the other.
+std::span<const std::byte* const> LinesOf(const Product& p, const Region& block) {
   thread_local Scratch scratch;
   constexpr size_t kMost = 8 * kMostSteps;
   const std::byte** const lines = scratch.Reserve<const std::byte*>(kMost);
   size_t count = 0;
-  matrix.ForEachPart(block.row, block.column, block.height, block.width, [&](Matrix part, auto, auto) {
+  const auto add = [&](Matrix part, auto...) {
     if (part.column_stride != 1) part = part.Transposed();
     const int64_t size = vm::SizeOf(part.dtype);
     for (int64_t row = 0; part.column_stride == 1 && row < part.rows; ++row) {
       const std::byte *line = part.data + row * part.row_stride * size, *end = line + part.columns * size;
       for (line -= uintptr_t(line) % kLine; line < end && count < kMost; line += kLine) lines[count++] = line;
     }
-  });
+  };
+  p.windows ? ForEachSource(*p.windows, block, add)
+            : p.right.ForEachPart(block.row, block.column, block.height, block.width, add);
   return {lines, count};
 }
 
@@ -95,7 +115,8 @@ Matrix Pieces::Whole(int64_t row, int64_t column, int64_t height, int64_t width)
 }
 
 Product Product::Transposed() const {
-  return {out.Transposed(), right.Transposed(), left.Transposed(), bias.Transposed(), alpha, beta, epilogue};
+  return {out.Transposed(), right.Transposed(), left.Transposed(),  bias.Transposed(), alpha, beta,
+          epilogue,         scale.Transposed(), addend.Transposed()};
 }
 
 template <class T>
@@ -112,6 +133,11 @@ void Product::Finish(const Block<T>& sums, int64_t row, int64_t column, bool has
     if (bias.rows && !has_bias) {
       other.Read(bias.Block(row + done, column, sum.rows, sum.columns));
       sum.Set(NPUKIT_OP_FMA, other, Constant<T>(beta), sum);
+    }
+    if (addend.first.rows) {
+      addend.ForEachPart(row + done, column, sum.rows, sum.columns,
+                         [&](const Matrix& part, auto i, auto j) { ReadMatrix(part, other.row(i) + j, other.pitch); });
+      sum.Set(NPUKIT_OP_ADD, sum, other);
     }
     if (epilogue == NPUKIT_EPILOGUE_RELU) sum.Set(NPUKIT_OP_MAX, sum, Constant<T>(0));
     if (epilogue == NPUKIT_EPILOGUE_GELU) {
@@ -136,7 +162,8 @@ Tiling::Tiling(const Product& shape, int64_t batches, int threads)
     : rows_(shape.rows()), columns_(shape.columns()), threads_(threads) {
   const Pieces& left = shape.left;
   pairs_ = left.first.dtype == NPUKIT_BFLOAT16 && HasPairs() && !(shape.right.stacked && shape.right.count > 1);
-  panel_depth_ = EvenPart(shape.depth(), kMostSteps * (pairs_ ? 2 : 1), 2 * kLanes);
+  const int64_t multiple = shape.windows ? shape.windows->x.taps * shape.windows->y.taps : 2 * kLanes;
+  panel_depth_ = EvenPart(shape.depth(), kMostSteps * (pairs_ ? 2 : 1) / multiple * multiple, multiple);
 
   // Each column of tiles reads `left` again, and each row of tiles packs `right` again.
   const bool packs_left = !RunsAlongRows(left.first) || left.count > 1 || !(pairs_ || IsPlain(left.first.dtype));
@@ -168,42 +195,50 @@ std::pair<int64_t, Region> Tiling::Locate(int64_t tile) const {
   return {whole / for_batch, region};
 }
 
-void Tiling::RunTile(const Product& p, const Region& tile, const Pieces& next_right, const Region& next) const {
+void Tiling::RunTile(const Product& p, const Region& tile, const Product& next_product, const Region& next) const {
   if (tile.height == 0) return;
-  thread_local Scratch sum_scratch, bias_scratch;
+  thread_local Scratch sum_scratch, bias_scratch, scale_scratch;
   const int64_t depth = p.depth(), end = tile.column + tile.width;
 
   // The inner loop adds a bias that is the same for all rows, or all columns.
   const bool by_column = p.bias.row_stride == 0;
   const bool has_bias = p.bias.rows && p.alpha == 1 && p.beta == 1 && (by_column || p.bias.column_stride == 0);
-  Block<float> bias(bias_scratch, 1, by_column ? tile.width : tile.height);
-  if (has_bias) {
-    bias.Read(by_column ? p.bias.Block(0, tile.column, 1, tile.width)
-                        : p.bias.Block(tile.row, 0, tile.height, 1).Transposed());
-  }
-  const bool is_final = p.alpha == 1 && !p.epilogue && (has_bias || !p.bias.rows) && IsPlain(p.out.first.dtype);
+  const auto read = [&](const Matrix& terms, Scratch& scratch) -> const float* {
+    if (!has_bias || !terms.rows) return nullptr;
+    Block<float> line(scratch, 1, by_column ? tile.width : tile.height);
+    line.Read(by_column ? terms.Block(0, tile.column, 1, tile.width)
+                        : terms.Block(tile.row, 0, tile.height, 1).Transposed());
+    return line.data;
+  };
+  const float *bias = read(p.bias, bias_scratch), *scale = read(p.scale, scale_scratch);
+  const bool is_final =
+      p.alpha == 1 && p.epilogue != NPUKIT_EPILOGUE_GELU && (has_bias || !p.bias.rows) && IsPlain(p.out.first.dtype);
 
   for (int64_t k = 0; k < depth; k += panel_depth_) {
     const int64_t steps = std::min(panel_depth_, depth - k), rest = depth - k - steps;
     const Matrix left = PackLeft(p.left, {tile.row, k, tile.height, steps}, pairs_);
     for (int64_t column = tile.column; column < end; column += kPanelWidth) {
       const int64_t width = std::min(kPanelWidth, end - column), beyond = end - column - width;
-      PanelProduct panel = {left, PackRight(p.right, {k, column, steps, width}, pairs_), kPanelWidth, width};
+      PanelProduct panel = {left, PackRight(p, {k, column, steps, width}, pairs_),
+                            p.windows ? kUnfoldedPitch : kPanelWidth, width};
       if (beyond) {
-        panel.ahead = LinesOf(p.right, {k, column + width, steps, std::min(kPanelWidth, beyond)});
+        panel.ahead = LinesOf(p, {k, column + width, steps, std::min(kPanelWidth, beyond)});
       } else if (rest) {
         const int64_t first_width = std::min(kPanelWidth, tile.width);
-        panel.ahead = LinesOf(p.right, {k + steps, tile.column, std::min(panel_depth_, rest), first_width});
+        panel.ahead = LinesOf(p, {k + steps, tile.column, std::min(panel_depth_, rest), first_width});
       } else if (next.width) {
-        panel.ahead = LinesOf(next_right, {0, next.column, panel_depth_, std::min(kPanelWidth, next.width)});
+        panel.ahead = LinesOf(next_product, {0, next.column, panel_depth_, std::min(kPanelWidth, next.width)});
       }
-      panel.adds = k > 0;
-      if (has_bias && !rest && by_column) panel.column_bias = bias.data + column - tile.column;
-      if (has_bias && !rest && !by_column) panel.row_bias = bias.data;
+      panel.adds = k > 0, panel.by_column = by_column;
+      if (bias && !rest) panel.bias = bias + by_column * (column - tile.column);
+      if (scale && !rest) panel.scale = scale + by_column * (column - tile.column);
 
       const Matrix out = p.out.Whole(tile.row, column, tile.height, width);
-      if (is_final && out.data && RunsAlongRows(out)) {
+      const Matrix addend = p.addend.first.rows ? p.addend.Whole(tile.row, column, tile.height, width) : out;
+      if (is_final && out.data && RunsAlongRows(out) && addend.data && RunsAlongRows(addend)) {
         panel.c = reinterpret_cast<float*>(out.data), panel.c_pitch = out.row_stride;
+        if (p.addend.first.rows && !rest) panel.addend = reinterpret_cast<const float*>(addend.data);
+        panel.addend_pitch = addend.row_stride, panel.rectifies = p.epilogue && !rest;
         MultiplyPanel(panel);
         continue;
       }

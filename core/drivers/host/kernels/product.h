@@ -37,12 +37,16 @@ struct Pieces {
   bool stacked = false;  // The pieces are rows.
 };
 
-// out = epilogue(alpha * left @ right + beta * bias)
+// out = epilogue(alpha * scale * (left @ right) + beta * bias + addend)
 struct Product {
   Pieces out, left, right;
   Matrix bias{};  // Absent if it has no rows.
   double alpha = 1, beta = 1;
   npukit_epilogue epilogue = NPUKIT_EPILOGUE_NONE;
+  // The rest are for convolutions. A scale comes with a bias that varies in the same one direction.
+  Matrix scale{};
+  Pieces addend{};
+  const Windows* windows = nullptr;  // Stands for `right`.
 
   int64_t rows() const { return out.rows(); }
   int64_t columns() const { return out.columns(); }
@@ -54,9 +58,7 @@ struct Product {
   void Finish(const Block<T>& sums, int64_t row, int64_t column, bool has_bias) const;
 };
 
-struct Region {
-  int64_t row, column, height, width;
-};
+inline constexpr int64_t kMostSteps = 512;  // A panel has this many rows of 4-byte words.
 
 // Whether this CPU multiplies bfloat16 numbers in pairs.
 bool HasPairs();
@@ -75,14 +77,14 @@ class Tiling {
         const int64_t next = i + 1 < (chunk + 1) * each_ ? i + 1 : i + 1 + (threads_ - 1) * each_;
         const auto [batch, region] = Locate(i);
         const auto [next_batch, next_region] = next < tiles_ ? Locate(next) : std::pair{batch, Region{}};
-        RunTile(product(batch), region, product(next_batch).right, next_region);
+        RunTile(product(batch), region, product(next_batch), next_region);
       }
     });
   }
 
  private:
   std::pair<int64_t, Region> Locate(int64_t tile) const;
-  void RunTile(const Product& product, const Region& tile, const Pieces& next_right, const Region& next) const;
+  void RunTile(const Product& product, const Region& tile, const Product& next_product, const Region& next) const;
 
   int64_t rows_, columns_, height_, width_, panel_depth_;
   int64_t tiles_, halved_, each_, chunks_, threads_;

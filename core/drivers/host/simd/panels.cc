@@ -46,6 +46,10 @@ void MultiplyStrip(PanelProduct& p, int64_t row, int64_t column) {
     sums[n / kVectors][n % kVectors] = hn::Zero(d);
     __builtin_prefetch(c + n / kVectors * pitch + n % kVectors * kStep);
   }
+  const float* addend = p.addend ? p.addend + row * p.addend_pitch + column : nullptr;
+  for (int n = 0; addend && n < kRows * kVectors; ++n) {
+    __builtin_prefetch(addend + n / kVectors * p.addend_pitch + n % kVectors * kStep);
+  }
   const auto advance = [&]() HWY_ATTR __attribute__((always_inline)) {
     Vector right[kVectors];
 #pragma GCC unroll 4
@@ -79,8 +83,15 @@ void MultiplyStrip(PanelProduct& p, int64_t row, int64_t column) {
     return j + 1 < kVectors ? hn::LoadU(d, from + j * kStep) : hn::LoadN(d, from + j * kStep, last);
   };
   if (p.adds) NPUKIT_EACH(sum = hn::Add(sum, load(c + i * pitch, j)));
-  if (p.row_bias) NPUKIT_EACH(sum = hn::Add(sum, hn::Set(d, p.row_bias[row + i])));
-  if (p.column_bias) NPUKIT_EACH(sum = hn::Add(sum, hn::LoadU(d, p.column_bias + column + j * kStep)));
+  if (p.by_column) {
+    if (p.scale) NPUKIT_EACH(sum = hn::Mul(sum, hn::LoadU(d, p.scale + column + j * kStep)));
+    if (p.bias) NPUKIT_EACH(sum = hn::Add(sum, hn::LoadU(d, p.bias + column + j * kStep)));
+  } else {
+    if (p.scale) NPUKIT_EACH(sum = hn::Mul(sum, hn::Set(d, p.scale[row + i])));
+    if (p.bias) NPUKIT_EACH(sum = hn::Add(sum, hn::Set(d, p.bias[row + i])));
+  }
+  if (addend) NPUKIT_EACH(sum = hn::Add(sum, load(addend + i * p.addend_pitch, j)));
+  if (p.rectifies) NPUKIT_EACH(sum = hn::IfThenZeroElse(hn::Lt(sum, hn::Zero(d)), sum));
   NPUKIT_EACH(j + 1 < kVectors ? hn::StoreU(sum, d, c + i * pitch + j * kStep)
                                : hn::StoreN(sum, d, c + i * pitch + j * kStep, last));
 #undef NPUKIT_EACH

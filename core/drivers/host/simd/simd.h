@@ -119,7 +119,7 @@ void AddDoubleProduct(const Matrix& a, const Matrix& b, double* c, int64_t pitch
 // is that or a half, with a stride of 1.
 void AddThinProduct(const Matrix& a, const Matrix& b, float* c, int64_t pitch);
 
-// c = a @ b, which may be added to `c` and to a bias.
+// c = (a @ b + c) * scale + bias + addend, or 0 where that is less. All but the product are optional.
 inline constexpr int64_t kPanelWidth = 64, kStripRows = 6;
 struct PanelProduct {
   Matrix a;       // FLOAT32. Where the CPU has pairs, also BFLOAT16 with dense rows of an even length.
@@ -127,13 +127,35 @@ struct PanelProduct {
   int64_t b_pitch, columns;
   float* c = nullptr;
   int64_t c_pitch = 0;
-  bool adds = false;
-  const float *row_bias = nullptr, *column_bias = nullptr;  // The second is padded like a row of `b`.
-  std::span<const std::byte* const> ahead = {};             // Cache lines to fetch meanwhile.
+  bool adds = false, rectifies = false;
+  const float *scale = nullptr, *bias = nullptr;
+  bool by_column = false;  // Those two have a number for each row, or for each column, padded like a row of `b`.
+  const float* addend = nullptr;
+  int64_t addend_pitch = 0;
+  std::span<const std::byte* const> ahead = {};  // Cache lines to fetch meanwhile.
 };
 void MultiplyPanel(const PanelProduct& product);
 // Makes such pairs, kPanelWidth to a row, from dense rows of halves.
 void PairRows(const Matrix& source, uint32_t* pairs);
+
+struct Region {
+  int64_t row, column, height, width;
+};
+
+// Float32 images with dense rows, as the right side of a convolution: a matrix with a row for each channel and tap, and
+// a column for each place of the result.
+struct Windows {
+  struct Axis {
+    int64_t Source(int64_t place, int64_t tap) const { return place * stride + tap * dilation - padding; }
+    int64_t length = 1, places = 1, taps = 1, stride = 1, padding = 0, dilation = 1;
+  };
+  const float* data;
+  int64_t extent, image_stride, channel_stride, row_stride;  // In elements.
+  Axis y, x;
+};
+// Copies a block of whole channels to rows that lie kUnfoldedPitch apart.
+inline constexpr int64_t kUnfoldedPitch = kPanelWidth + kLanes;
+void Unfold(const Windows& windows, const Region& block, float* panel);
 
 const char* InstructionSet();
 void RuleOutAvx512();

@@ -79,5 +79,46 @@ TEST_CASE("convolutions with a filter of one place, whose panels span images") {
   });
 }
 
+void CheckWindows(Session& session, int number) {
+  Case c(session, 3 * number);
+  const bool pointwise = number % 4 == 0;
+  const int64_t images = 2, from = number % 3 ? 5 : 70, to = 13;
+  const int64_t taps = pointwise ? 1 : Pick(c.random, 1, 3), stride = pointwise ? 1 : Pick(c.random, 1, 3);
+  const int64_t side = Pick(c.random, 7, taps > 1 && stride == 1 ? 17 : 40);  // Larger ones are oneDNN's.
+  const int64_t padding = pointwise ? 0 : Pick(c.random, 0, 3), dilation = Pick(c.random, 1, 2);
+  const int64_t places = (side + 2 * padding - (taps - 1) * dilation - 1) / stride + 1;
+  const auto batch = [&](int64_t channels, int64_t length, bool may_turn) {
+    Array array = c.New(NPUKIT_FLOAT32, {images, channels, length, length});
+    if (may_turn && c.random() % 2) array.strides = {channels * length * length, 1, channels * length, channels};
+    return array;
+  };
+  Array x = batch(from, side, pointwise), y = batch(to, places, true), addend = batch(to, places, true);
+  Array w = c.New(x.dtype, {to, from, taps, taps}), bias = c.New(x.dtype, {to}), scale = c.New(x.dtype, {to});
+  conformance::Attributes attributes;
+  for (const auto& [name, value] : {std::pair{"stride", stride}, {"padding", padding}, {"dilation", dilation}}) {
+    attributes.emplace_back(name, std::vector<vm::Scalar>(2, {.i = value}));
+  }
+  attributes.emplace_back("epilogue", std::vector<vm::Scalar>(1, {.i = NPUKIT_EPILOGUE_RELU}));
+  REQUIRE(c.Run("convolution_with_epilogue", {&y}, {&x, &w, &bias, &scale, &addend}, attributes));
+  for (int sample = 0; sample < 100; ++sample) {
+    const int64_t n = Place(c, images), o = Place(c, to), r = Place(c, places), s = Place(c, places);
+    double sum = 0;
+    ForEachIndex({from, taps, taps}, [&](const Numbers& at) {
+      const int64_t row = r * stride + at[1] * dilation - padding, column = s * stride + at[2] * dilation - padding;
+      if (std::min(row, column) < 0 || std::max(row, column) >= side) return;
+      sum += w(o, at[0], at[1], at[2]) * x(n, at[0], row, column);
+    });
+    const double expected = std::max(sum * scale(o) + bias(o) + addend(n, o, r, s), 0.0);
+    c.Compare("out", y, {n, o, r, s}, expected, std::sqrt(from) * taps);
+  }
+}
+
+TEST_CASE("convolutions with unfolded windows and an epilogue") {
+  OnEachInstructionSet([] {
+    Session session(Driver(), {.guard = 0});
+    for (int number = 0; number < 32; ++number) CheckWindows(session, number);
+  });
+}
+
 }  // namespace
 }  // namespace npukit::host

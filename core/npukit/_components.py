@@ -46,6 +46,18 @@ class MissingCompiler:
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         raise NotImplementedError(explain("torch.compile for npu", "inductor"))
 
+    @classmethod
+    def create(cls, *args: Any) -> "MissingCompiler":
+        return cls()
+
+
+def missing_compiler() -> type[MissingCompiler]:
+    from torch._inductor.codegen import common
+
+    # A graph with no loop looks for these before it uses any of the classes.
+    common.register_device_op_overrides("npu", common.DeviceOpOverrides())
+    return MissingCompiler
+
 
 def compile_graph(graph: Any, inputs: Any, mode: str | None = None, options: dict[str, Any] | None = None) -> Any:
     """`torch.compile(backend="npu")`."""

@@ -47,5 +47,5 @@ def __getattr__(name: str) -> Any:
     if name == "amp" and _components.is_missing(name):
         raise AttributeError(_components.explain("torch.npu.amp", name))
     if name in _INDUCTOR_HOOKS and _components.is_missing("inductor"):
-        return _components.MissingCompiler
+        return _components.missing_compiler()
     raise AttributeError(f"module 'torch.npu' has no attribute '{name}'")

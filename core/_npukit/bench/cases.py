@@ -13,18 +13,24 @@ AVX2 = {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2", "MKL_ENABLE
 
 # Each has a title, a workload, and what else its cases need. Dropout and bfloat16 make results differ.
 TRAINING: dict[str, Any] = {"memory_goal": 1.2, "tolerance": 0.02}
+# Without AVX-512 the CPU backend multiplies bfloat16 in a reference loop, for minutes a step.
+BFLOAT16: dict[str, Any] = {"cpu_flag": "avx512bw"}
 MODELS: dict[str, tuple[str, Any, dict[str, Any]]] = {
     "prefill": (f"prefill, {models.PROMPT_TOKENS} tokens", models.prefill, {}),
     "decode": (f"decode, a token after {models.PROMPT_TOKENS}", models.decode, {}),
     "distilbert": ("DistilBERT, 8x128", models.distilbert, {}),
-    "distilbert-bfloat16": ("DistilBERT, bfloat16", partial(models.distilbert, dtype="bfloat16"), {"tolerance": 0.1}),
+    "distilbert-bfloat16": (
+        "DistilBERT, bfloat16",
+        partial(models.distilbert, dtype="bfloat16"),
+        BFLOAT16 | {"tolerance": 0.1},
+    ),
     "resnet": ("ResNet-50, batch 8", models.resnet, {}),
     "train-resnet": ("training ResNet-50, batch 4", models.train_resnet, TRAINING),
     "train-gpt2": ("training distilgpt2, 4x128", models.train_gpt2, TRAINING),
     "train-gpt2-bfloat16": (
         "training distilgpt2, bfloat16",
         partial(models.train_gpt2, dtype="bfloat16"),
-        TRAINING | {"component": "amp"},
+        TRAINING | BFLOAT16 | {"component": "amp"},
     ),
 }
 

@@ -43,7 +43,7 @@ def test_run_sets_the_variables_and_keeps_the_arguments_and_the_status():
         (["run", "--driver", "nothing", "true"], 'NPUKIT_DRIVER is "nothing"'),
         (["bench", "mul"], 'There is no case "mul". Choose among all, models'),
         (["bench", "float16"], "Cannot run float16: it needs the wheel npukit-amp"),
-        (["bench", "collectives"], "None of those cases can run here."),
+        (["bench", "collectives"], "Cannot run all-reduce-4kb: it needs the wheel npukit-distributed"),
         (["bench", "add", "--chart", "/no/such/file.svg"], "Cannot write /no/such/file.svg"),
         (["bench", "--json", "/no/such/file.json"], "Cannot write /no/such/file.json"),
         (["demo", "--prompt", " "], "--prompt is empty"),
@@ -91,9 +91,9 @@ def test_bench_refuses_results_that_differ():
 
 
 def test_bench_gives_a_mean_only_for_a_whole_group():
-    speedups = dict(zip(GROUPS["compiled"], [1, 4] * 4, strict=True))
-    results = {name: {"peers": {"inductor": {"speedup": speedup}}} for name, speedup in speedups.items()}
-    assert [mean["speedup"] for mean in means(results)] == [pytest.approx(2)]
+    speedups = {name: 2 for name, case in GROUPS["models"].items() if not case.obstacle()} | {"prefill": 1, "decode": 4}
+    results = {name: {"peers": {"cpu": {"speedup": n}, "tuned-malloc": {"speedup": 3}}} for name, n in speedups.items()}
+    assert [mean["speedup"] for mean in means(results)] == pytest.approx([2, 3])
     results.popitem()
     assert means(results) == []
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 
@@ -46,3 +48,11 @@ class Case:
     @property
     def contenders(self) -> dict[str, Contender]:
         return {contender.name: contender for contender in (*self.peers, self.ours)}
+
+    def obstacle(self) -> str | None:
+        """Why it cannot run here."""
+        if self.component and self.component not in metadata.entry_points(group="npukit.components").names:
+            return f"it needs the wheel npukit-{self.component}"
+        if self.cpu_flag and self.cpu_flag not in Path("/proc/cpuinfo").read_text().split():
+            return f"it needs a CPU with {self.cpu_flag}"
+        return None

@@ -10,17 +10,14 @@ Results = dict[str, dict[str, Any]]
 
 
 def means(results: Results) -> list[dict[str, Any]]:
-    """For each group that ran whole."""
-    return [
-        {
-            "group": group,
-            "peer": peer,
-            "speedup": statistics.geometric_mean(results[name]["peers"][peer]["speedup"] for name in GROUPS[group]),
-            "goal": goal,
-        }
-        for (group, peer), goal in MEAN_GOALS.items()
-        if GROUPS[group].keys() <= results.keys()
-    ]
+    """For each group of which every case ran that can run here."""
+    found = []
+    for (group, peer), goal in MEAN_GOALS.items():
+        names = [name for name, case in GROUPS[group].items() if not case.obstacle()]
+        if names and all(name in results for name in names):
+            speedup = statistics.geometric_mean(results[name]["peers"][peer]["speedup"] for name in names)
+            found.append({"group": group, "cases": names, "peer": peer, "speedup": speedup, "goal": goal})
+    return found
 
 
 def duration(seconds: list[float]) -> str:
@@ -50,7 +47,7 @@ def table(results: Results) -> Iterator[str]:
             yield line(title, peer, *times, f"{ratio:.2f}x", spread, verdict(against["goal"], ratio))
             title = ""
     for mean in means(results):
-        title, ratio = f"geometric mean of {mean['group']}", mean["speedup"]
+        title, ratio = f"geometric mean of {mean['group']}, {len(mean['cases'])} cases", mean["speedup"]
         yield line(title, mean["peer"], "", "", f"{ratio:.2f}x", "", verdict(mean["goal"], ratio))
 
     if measured := [result for result in results.values() if "memory" in result]:

@@ -2,12 +2,10 @@
 
 import argparse
 import json
-from importlib import metadata
 from pathlib import Path
 
 from _npukit import runtime
 from _npukit.bench import chart, report
-from _npukit.bench.case import Case
 from _npukit.bench.cases import CASES, GROUPS
 from _npukit.bench.measuring import Bench, progress
 from _npukit.commands import CommandError, check_writable, positive, require_device
@@ -29,31 +27,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw them there, as SVG")
 
 
-def obstacle(case: Case) -> str | None:
-    """Why a case cannot run here."""
-    if case.component and case.component not in metadata.entry_points(group="npukit.components").names:
-        return f"it needs the wheel npukit-{case.component}"
-    if case.cpu_flag and case.cpu_flag not in Path("/proc/cpuinfo").read_text().split():
-        return f"it needs a CPU with {case.cpu_flag}"
-    return None
-
-
 def choose(given: list[str]) -> list[str]:
     if unknown := [name for name in given if name not in CASES | CHOICES]:
         raise CommandError(
             f'There is no case "{unknown[0]}". Choose among {", ".join(CHOICES)}, or see: npukit bench --list'
         )
-    chosen = []
-    for name in dict.fromkeys(case for word in given or DEFAULT for case in CHOICES.get(word, [word])):
-        if not (reason := obstacle(CASES[name])):
-            chosen.append(name)
-        elif name in given:
+    names = (case for word in given or DEFAULT for case in CHOICES.get(word, [word]))
+    obstacles = {name: CASES[name].obstacle() for name in names}
+    for name, reason in obstacles.items():
+        if reason and (name in given or all(obstacles.values())):
             raise CommandError(f"Cannot run {name}: {reason}.")
-        else:
+    for name, reason in obstacles.items():
+        if reason:
             progress(f"{name}: left out, as {reason}\n")
-    if not chosen:
-        raise CommandError("None of those cases can run here.")
-    return chosen
+    return [name for name, reason in obstacles.items() if not reason]
 
 
 def main(options: argparse.Namespace) -> None:
@@ -61,9 +48,9 @@ def main(options: argparse.Namespace) -> None:
         for group, cases in GROUPS.items():
             print(group, *(f"  {name:<30}{case.title}" for name, case in cases.items()), sep="\n")
         return
-    names = choose(options.cases)
     check_writable(options.json)
     check_writable(options.chart)
+    names = choose(options.cases)
     require_device()
     device, threads = runtime.describe_device(0)["name"], runtime.describe_driver()["threads"]
     heading, results = f"{device}, {threads} threads, medians of {options.rounds} rounds", {}

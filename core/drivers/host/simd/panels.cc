@@ -92,8 +92,9 @@ void MultiplyStrip(PanelProduct& p, int64_t row, int64_t column) {
   }
   if (addend) NPUKIT_EACH(sum = hn::Add(sum, load(addend + i * p.addend_pitch, j)));
   if (p.rectifies) NPUKIT_EACH(sum = hn::IfThenZeroElse(hn::Lt(sum, hn::Zero(d)), sum));
-  NPUKIT_EACH(j + 1 < kVectors ? hn::StoreU(sum, d, c + i * pitch + j * kStep)
-                               : hn::StoreN(sum, d, c + i * pitch + j * kStep, last));
+  // AVX2's masked store is slow on AMD's CPUs, even with a full mask.
+  NPUKIT_EACH(j + 1 < kVectors || last == kStep ? hn::StoreU(sum, d, c + i * pitch + j * kStep)
+                                                : hn::StoreN(sum, d, c + i * pitch + j * kStep, last));
 #undef NPUKIT_EACH
 }
 

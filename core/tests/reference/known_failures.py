@@ -81,5 +81,11 @@ KNOWN_FAILURES = {
             "train-float32 eval-float32",
             only_in_full=True,
         ),
+        Failure(
+            "nn.Transformer",
+            "Without gradients, the CPU's encoder nests its input and zeroes the padding. npu's stays padded.",
+            "eval-float16 eval-bfloat16",
+            only_in_full=True,
+        ),
     ],
 }

@@ -14,7 +14,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from _npukit import runtime
 from _npukit.version import VERSION
-from npukit.inductor import _epilogues, _options, _policy
+from npukit.inductor import _epilogues, _options, _overwriting, _policy
 
 aten, prims = torch.ops.aten, torch.ops.prims
 
@@ -78,6 +78,7 @@ class Prepare(CustomGraphModulePass):
     def __call__(self, gm: GraphModule) -> None:
         _options.is_native(), _options.kept_whole()  # Either raises for a bad value.
         _epilogues.fold(gm.graph)
+        _overwriting.protect(gm.graph)
         for node in list(gm.graph.nodes):
             op = node.target
             if not _has_eager_kernel(op):

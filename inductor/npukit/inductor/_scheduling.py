@@ -61,6 +61,11 @@ def _tuple(items: Sequence[Any]) -> str:
 
 
 class Scheduling(BaseScheduling):
+    def __init__(self, scheduler: Any) -> None:
+        super().__init__(scheduler)
+        if scheduler:  # To fuse more, Inductor would invert indices that have no inverse, such as those of `repeat`.
+            scheduler.shared_data_after_inverting_indexing = lambda *_: -1
+
     def get_backend_features(self, device: torch.device) -> OrderedSet[BackendFeature]:
         return OrderedSet([BackendFeature.REDUCE_TO_SINGLE_ELEMENT, BackendFeature.INPLACE_BUFFERS])
 

@@ -8,15 +8,20 @@ namespace npukit::host {
 
 using namespace std::chrono_literals;
 
-void Pool::Share(Job& job) {
+void Pool::Share(Job& job, int64_t count) {
+  for (int i = 0; i < job.range_count; ++i) {
+    job.ranges[i].next.store((count * i + job.range_count - 1) / job.range_count, std::memory_order_relaxed);
+    job.ranges[i].end = (count * (i + 1) + job.range_count - 1) / job.range_count;
+  }
   {
     std::lock_guard lock(lock_);
-    while (!stopped_ && std::ssize(helpers_) + 1 < threads_) helpers_.emplace_back(&Pool::Help, this);
+    for (int seat = helpers_.size() + 1; !stopped_ && seat < threads_; ++seat)
+      helpers_.emplace_back(&Pool::Help, this, seat);
     jobs_.push_back(&job);
   }
   ++posts_;
   posted_.Notify();
-  Work(job);
+  Work(job, 0);
   {
     std::lock_guard lock(lock_);
     std::erase(jobs_, &job);
@@ -26,18 +31,18 @@ void Pool::Share(Job& job) {
   if (job.failure) std::rethrow_exception(job.failure);
 }
 
-void Pool::Help() {
+void Pool::Help(int seat) {
   pthread_setname_np(pthread_self(), "npukit-pool");
   while (!stopped_) {
     const uint64_t seen = posts_;
     Job* job = nullptr;
     {
       std::lock_guard lock(lock_);
-      const auto open = std::ranges::find_if(jobs_, [](Job* j) { return j->next < j->count; });
+      const auto open = std::ranges::find_if(jobs_, &Job::is_open);
       if (open != jobs_.end()) ++(job = *open)->helpers;
     }
     if (job) {
-      Work(*job);
+      Work(*job, seat);
       if (--job->helpers == 0) left_.Notify();
     } else {
       posted_.Await(300us, [&] { return posts_ != seen || stopped_; });
@@ -45,13 +50,16 @@ void Pool::Help() {
   }
 }
 
-void Pool::Work(Job& job) {
+void Pool::Work(Job& job, int seat) {
   in_chunk_ = true;
   try {
-    for (int64_t i; (i = job.next++) < job.count;) job.call(job.closure, i);
+    for (int turn = 0; turn < job.range_count; ++turn) {
+      Range& range = job.ranges[(seat + turn) % job.range_count];
+      for (int64_t i; (i = range.next++) < range.end;) job.call(job.closure, i);
+    }
   } catch (...) {
     if (!job.failed.exchange(true)) job.failure = std::current_exception();
-    job.next = job.count;
+    for (Range& range : job.ranges) range.next = range.end;
   }
   in_chunk_ = false;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <exception>
 #include <thread>
 #include <vector>
@@ -20,34 +21,47 @@ class Pool {
   // Whether this thread is inside a chunk.
   static bool in_chunk() { return in_chunk_; }
 
-  // Calls `chunk(i)` for each i below `count`, and rethrows an exception of one of them.
+  // Calls `chunk(i)` for each i below `count`, and rethrows an exception of one of them. Each thread starts on a range
+  // of its own, so that it finds in its cache what it wrote in the launch before. `in_turns` makes that one range.
   template <class Chunk>
-  void Run(int64_t count, const Chunk& chunk) {
+  void Run(int64_t count, const Chunk& chunk, bool in_turns = false) {
     if (count <= 1 || threads_ == 1 || in_chunk_) {
       for (int64_t i = 0; i < count; ++i) chunk(i);
       return;
     }
-    Job job{[](const void* closure, int64_t i) { (*static_cast<const Chunk*>(closure))(i); }, &chunk, count};
-    Share(job);
+    const int ranges = in_turns ? 1 : std::min(threads_, kMostRanges);
+    Job job{[](const void* closure, int64_t i) { (*static_cast<const Chunk*>(closure))(i); }, &chunk, ranges};
+    Share(job, count);
   }
 
   // Afterwards callers do all their chunks themselves.
   void Stop();
 
  private:
+  static constexpr int kMostRanges = 32;
+
+  struct alignas(64) Range {
+    std::atomic<int64_t> next;
+    int64_t end;
+  };
+
   struct Job {
+    bool is_open() const {
+      return std::any_of(ranges, ranges + range_count, [](const Range& range) { return range.next < range.end; });
+    }
+
     void (*call)(const void* closure, int64_t i);
     const void* closure;
-    int64_t count;
-    alignas(64) std::atomic<int64_t> next{0};
+    int range_count;
+    Range ranges[kMostRanges] = {};
     alignas(64) std::atomic<int> helpers{0};
     std::atomic<bool> failed{false};
     std::exception_ptr failure{};
   };
 
-  void Share(Job& job);
-  void Help();
-  static void Work(Job& job);
+  void Share(Job& job, int64_t count);
+  void Help(int seat);
+  static void Work(Job& job, int seat);
 
   static inline thread_local bool in_chunk_ = false;
   const int threads_;

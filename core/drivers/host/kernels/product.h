@@ -71,7 +71,7 @@ class Tiling {
   // `product(batch)` gives each.
   template <class Products>
   void Run(Pool& pool, const Products& product) const {
-    pool.Run(chunks_, [&](int64_t chunk) {
+    const auto run = [&](int64_t chunk) {
       for (int64_t i = chunk * each_; i < std::min((chunk + 1) * each_, tiles_); ++i) {
         // Threads of one speed take turns.
         const int64_t next = i + 1 < (chunk + 1) * each_ ? i + 1 : i + 1 + (threads_ - 1) * each_;
@@ -79,7 +79,8 @@ class Tiling {
         const auto [next_batch, next_region] = next < tiles_ ? Locate(next) : std::pair{batch, Region{}};
         RunTile(product(batch), region, product(next_batch), next_region);
       }
-    });
+    };
+    pool.Run(chunks_, run, /*in_turns=*/true);
   }
 
  private:

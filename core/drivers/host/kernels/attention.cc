@@ -8,7 +8,9 @@
 namespace npukit::host {
 namespace {
 
-constexpr int64_t kQueries = 66, kKeys = 256;
+// A run of queries shares the packing of its keys and values. The scores of a strip of them stay in the L1 cache.
+constexpr int64_t kKeys = 256, kLongestRun = 264, kStrip = 12;
+constexpr int64_t kQueries = 66;  // For gradients, which also sum along the queries.
 
 // The forward kernel's operands, which are also the last of the backward kernel's.
 enum { kOut, kLogSumExp, kQuery, kKey, kValue, kMask };
@@ -47,6 +49,10 @@ class Attention : public Plan {
   struct Place {
     const npukit_kernel_launch& launch;
     int64_t batch, head, query, count;
+
+    Place Part(int64_t first, int64_t most) const {
+      return {launch, batch, head, query + first, std::min(most, count - first)};
+    }
   };
 
   Matrix QueryRows(const Place& at, int operand) const {
@@ -72,15 +78,12 @@ class Attention : public Plan {
   }
 
   template <class T>
-  Block<T> Scores(const Place& at, const Block<T>& queries, int64_t key) const {
+  Block<T> Scores(const Place& at, const Block<T>& queries, const RightSide& keys, int64_t key) const {
     thread_local Scratch scratch;
     Block<T> scores(scratch, at.count, std::min(kKeys, VisibleKeys(at) - key));
-    if (operands[first_ + kMask].present) {
-      scores.Read(QueryRows(at, first_ + kMask).Block(0, key, scores.rows, scores.columns));
-    } else {
-      scores.Clear();
-    }
-    scores.AddProduct(queries.matrix(), KeyRows(at, first_ + kKey, key, scores.columns).Transposed());
+    const bool masked = operands[first_ + kMask].present;
+    if (masked) scores.Read(QueryRows(at, first_ + kMask).Block(0, key, scores.rows, scores.columns));
+    scores.Multiply(queries, keys, masked);
     for (int64_t i = 0; causal_ && i < scores.rows; ++i) {
       const int64_t seen = std::clamp<int64_t>(at.query + i + 1 - key, 0, scores.columns);
       std::fill(scores.row(i) + seen, scores.row(i) + scores.columns, -INFINITY);
@@ -119,41 +122,36 @@ class Forward final : public Attention {
   Forward(const npukit_kernel& kernel, Attributes& attributes) : Attention(kernel, attributes, 0) { outputs = 2; }
 
   void Run(Pool& pool, const npukit_kernel_launch& launch) const override {
-    const int64_t blocks = CeilDiv(queries_, kQueries);
-    pool.Run(batches_ * heads_ * blocks, [&](int64_t i) {
-      const int64_t query = (blocks - 1 - i % blocks) * kQueries;  // The longest causal rows go first.
-      const Place at = {launch, i / blocks / heads_, i / blocks % heads_, query, std::min(kQueries, queries_ - query)};
-      type_ == NPUKIT_FLOAT64 ? RunBlock<double>(at) : RunBlock<float>(at);
+    const int64_t wanted = CeilDiv(8 * (pool.threads() - 1) + 1, batches_ * heads_);
+    const int64_t length = EvenPart(queries_, std::clamp(queries_ / wanted + 1, 4 * kStrip, kLongestRun), kStrip);
+    const int64_t runs = CeilDiv(queries_, length);
+    pool.Run(batches_ * heads_ * runs, [&](int64_t i) {
+      const Place head = {launch, i / runs / heads_, i / runs % heads_, 0, queries_};
+      const Place at = head.Part((runs - 1 - i % runs) * length, length);  // The longest causal rows go first.
+      type_ == NPUKIT_FLOAT64 ? RunQueries<double>(at) : RunQueries<float>(at);
     });
   }
 
  private:
-  // Keeps each row's greatest score so far, and rescales what it has summed when a greater one comes.
   template <class T>
-  void RunBlock(const Place& at) const {
-    thread_local Scratch scratch;
+  void RunQueries(const Place& at) const {
+    thread_local Scratch scratch[3];
     const Block<T> queries = ScaledQueries<T>(at);
-    const auto fold = FindFolds(NPUKIT_GREATEST, type_).rows;
-    Block<T> out(scratch, at.count, channels_);
-    out.Clear();
-    T greatest[kQueries], total[kQueries] = {};
-    std::fill_n(greatest, at.count, -INFINITY);
+    Block<T> out(scratch[0], at.count, channels_);
+    T greatest[kLongestRun], total[kLongestRun];
+    std::fill_n(greatest, at.count, -INFINITY), std::fill_n(total, at.count, 0);
     for (int64_t key = 0; key < VisibleKeys(at); key += kKeys) {
-      Block<T> scores = Scores(at, queries, key);
-      for (int64_t i = 0; i < at.count; ++i) {
-        double peak = greatest[i];
-        fold(&peak, scores.row(i), 1, scores.columns);
-        const T shift = peak == -INFINITY ? 0 : peak;
-        if (key > 0 && peak != greatest[i]) {
-          const T fade = std::exp(greatest[i] - shift);
-          total[i] *= fade;
-          out.UpdateRow(i, NPUKIT_OP_MUL, Constant<T>(fade));
-        }
-        greatest[i] = peak;
-        total[i] += ExpAndSum(scores.row(i), scores.columns, shift);
+      const int64_t count = std::min(kKeys, VisibleKeys(at) - key);
+      const RightSide keys(scratch[1], KeyRows(at, kKey, key, count).Transposed(), queries_);
+      const RightSide values(scratch[2], KeyRows(at, kValue, key, count), queries_);
+      for (int64_t i = 0; i < at.count; i += kStrip) {
+        const Place strip = at.Part(i, kStrip);
+        if (VisibleKeys(strip) <= key) continue;
+        Block<T> scores = Scores(strip, queries.Rows(i, strip.count), keys, key), sums = out.Rows(i, strip.count);
+        Weigh(scores, key > 0 ? &sums : nullptr, greatest + i, total + i);
+        if (dropout_ > 0) Drop(strip, key, scores, scores);
+        sums.Multiply(scores, values, key > 0);
       }
-      if (dropout_ > 0) Drop(at, key, scores, scores);
-      out.AddProduct(scores.matrix(), KeyRows(at, kValue, key, scores.columns));
     }
     for (int64_t i = 0; i < at.count; ++i) {
       out.UpdateRow(i, NPUKIT_OP_MUL, Constant<T>(total[i] == 0 ? 0 : 1 / total[i]));
@@ -161,6 +159,24 @@ class Forward final : public Attention {
     }
     out.Write(QueryRows(at, kOut));
     WriteMatrix(QueryRows(at, kLogSumExp), total, at.count);
+  }
+
+  // Keeps each row's greatest score so far, and rescales what it has summed when a greater one comes.
+  template <class T>
+  void Weigh(const Block<T>& scores, Block<T>* sums, T* greatest, T* total) const {
+    const auto fold = FindFolds(NPUKIT_GREATEST, type_).rows;
+    double peaks[kStrip];
+    for (int64_t i = 0; i < scores.rows; ++i) fold(&(peaks[i] = greatest[i]), scores.row(i), 1, scores.columns);
+    for (int64_t i = 0; i < scores.rows; ++i) {
+      const T shift = peaks[i] == -INFINITY ? 0 : peaks[i];
+      if (sums && peaks[i] != greatest[i]) {
+        const T fade = std::exp(greatest[i] - shift);
+        total[i] *= fade;
+        sums->UpdateRow(i, NPUKIT_OP_MUL, Constant<T>(fade));
+      }
+      greatest[i] = peaks[i];
+      total[i] += ExpAndSum(scores.row(i), scores.columns, shift);
+    }
   }
 };
 
@@ -201,7 +217,7 @@ class Backward final : public Attention {
 
   template <class T>
   void RunBlock(const Place& at, Block<T>& grad_key, Block<T>& grad_value) const {
-    thread_local Scratch scratch[5];
+    thread_local Scratch scratch[6];
     const Block<T> queries = ScaledQueries<T>(at);
     Block<T> grad_out(scratch[0], at.count, channels_), out(scratch[1], at.count, channels_);
     Block<T> grad_query(scratch[2], at.count, features_);
@@ -218,7 +234,9 @@ class Backward final : public Attention {
     for (int64_t i = 0; i < at.count; ++i) sum(&mean[i], out.row(i), 1, channels_);
 
     for (int64_t key = 0; key < VisibleKeys(at); key += kKeys) {
-      Block<T> weights = Scores(at, queries, key), kept = weights, grad(scratch[3], at.count, weights.columns);
+      const Matrix keys = KeyRows(at, first_ + kKey, key, std::min(kKeys, VisibleKeys(at) - key));
+      Block<T> weights = Scores(at, queries, {scratch[5], keys.Transposed(), at.count}, key), kept = weights;
+      Block<T> grad(scratch[3], at.count, weights.columns);
       for (int64_t i = 0; i < at.count; ++i) {
         const T total = ExpAndSum(weights.row(i), weights.columns, log_sum[i] == -INFINITY ? 0 : log_sum[i]);
         if (whole && total > 0) weights.UpdateRow(i, NPUKIT_OP_DIV, Constant<T>(total));
@@ -233,7 +251,7 @@ class Backward final : public Attention {
         weights.UpdateRow(i, NPUKIT_OP_MUL, Constant<T>(mean[i]));
       }
       grad.Set(NPUKIT_OP_SUB, grad, weights);
-      grad_query.AddProduct(grad.matrix(), KeyRows(at, first_ + kKey, key, grad.columns));
+      grad_query.AddProduct(grad.matrix(), keys);
       AddAnyProduct(grad.matrix().Transposed(), queries.matrix(), grad_key.row(key), grad_key.pitch);
     }
     grad_query.Set(NPUKIT_OP_MUL, grad_query, Constant<T>(scale_));

@@ -44,4 +44,29 @@ void AddAnyProduct(const Matrix& a, const Matrix& b, void* c, int64_t pitch) {
   }
 }
 
+RightSide::RightSide(Scratch& scratch, const Matrix& source, int64_t left_rows) : source_(source) {
+  if (left_rows <= kThinRows) return;
+  panels_ = scratch.Reserve(source.rows * RoundUp(source.columns, kWidth) * ValueSize(source.dtype));
+  for (int64_t column = 0; column < source.columns; column += kWidth) {
+    const Matrix panel = Panel(column, source.rows, source.columns);
+    ReadMatrix(source.Block(0, column, panel.rows, panel.columns), panel.data, kWidth);
+  }
+}
+
+Matrix RightSide::Panel(int64_t column, int64_t rows, int64_t columns) const {
+  std::byte* data = panels_ + column * source_.rows * ValueSize(source_.dtype);
+  return {data, vm::ValueType(source_.dtype), rows, std::min(kWidth, columns - column), kWidth, 1};
+}
+
+void RightSide::Multiply(const Matrix& a, int64_t columns, void* c, int64_t pitch, bool adds) const {
+  const bool wide = a.dtype == NPUKIT_FLOAT64;
+  if (!adds && (wide || !panels_)) std::memset(c, 0, a.rows * pitch * ValueSize(a.dtype));
+  if (!panels_) return AddAnyProduct(a, source_.Block(0, 0, a.columns, columns), c, pitch);
+  for (int64_t column = 0; column < columns; column += kWidth) {
+    const Matrix b = Panel(column, a.columns, columns);
+    wide ? AddDoubleProduct(a, b, static_cast<double*>(c) + column, pitch)
+         : MultiplyPanel({a, b.data, kWidth, b.columns, static_cast<float*>(c) + column, pitch, adds});
+  }
+}
+
 }  // namespace npukit::host

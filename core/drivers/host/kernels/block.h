@@ -23,6 +23,21 @@ constexpr int64_t EvenPart(int64_t size, int64_t most, int64_t multiple) {
 // Adds a @ b, of any float dtype and layout, to values whose rows are padded to kProductColumns.
 void AddAnyProduct(const Matrix& a, const Matrix& b, void* c, int64_t pitch);
 
+// The right side of several products. If they have enough rows to repay it, it is packed, once.
+class RightSide {
+ public:
+  RightSide(Scratch& scratch, const Matrix& source, int64_t left_rows);
+
+  // As AddAnyProduct, with the corner that has as many rows as `a` has columns. It may also replace what `c` holds.
+  void Multiply(const Matrix& a, int64_t columns, void* c, int64_t pitch, bool adds) const;
+
+ private:
+  Matrix Panel(int64_t column, int64_t rows, int64_t columns) const;
+
+  const Matrix source_;
+  std::byte* panels_ = nullptr;
+};
+
 // One number as the argument of a loop.
 template <class T>
 struct Constant {
@@ -42,10 +57,12 @@ struct Block {
   size_t size() const { return rows * pitch; }
   T* row(int64_t i) const { return data + i * pitch; }
   Matrix matrix() const { return {reinterpret_cast<std::byte*>(data), kTypeOf<T>, rows, columns, pitch, 1}; }
+  Block Rows(int64_t first, int64_t count) const { return {row(first), count, columns}; }
   operator Tile() const { return Tile::Dense(data); }
 
   void Clear() { std::memset(data, 0, size() * sizeof(T)); }
   void AddProduct(const Matrix& a, const Matrix& b) { AddAnyProduct(a, b, data, pitch); }
+  void Multiply(const Block& a, const RightSide& b, bool adds) { b.Multiply(a.matrix(), columns, data, pitch, adds); }
   void Write(const Matrix& target) const { WriteMatrix(target, data, pitch); }
 
   void Read(const Matrix& source) {

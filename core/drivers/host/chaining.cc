@@ -7,13 +7,20 @@ namespace {
 
 bool Uses(const Step& user, const Step& source) { return std::ranges::count(user.instruction.args, source.out); }
 
+bool IsSum(const Step& step) {
+  return step.action == Action::kFold && step.instruction.mode == NPUKIT_SUM &&
+         step.instruction.dtype == NPUKIT_FLOAT32;
+}
+
 // A step that needs no link of the open chain goes ahead of it.
 void Gather(std::vector<Step>& steps, const std::vector<int>& uses) {
   std::vector<Step> ordered, chain;
-  const auto close = [&] {
+  const auto close = [&](const Step* next) {
+    if (!chain.empty()) chain.back().feeds_sum = next && IsSum(*next) && Uses(*next, chain.back());
     for (size_t i = 0; i < chain.size(); ++i) {
+      const bool handed_on = i + 1 < chain.size() ? Uses(chain[i + 1], chain[i]) : chain[i].feeds_sum;
       chain[i].links_left = chain.size() - i;
-      chain[i].kept = i + 1 == chain.size() || uses[chain[i].out] != 1 || !Uses(chain[i + 1], chain[i]);
+      chain[i].kept = !handed_on || uses[chain[i].out] != 1;
     }
     ordered.insert(ordered.end(), chain.begin(), chain.end());
     chain.clear();
@@ -22,11 +29,11 @@ void Gather(std::vector<Step>& steps, const std::vector<int>& uses) {
     const bool is_link = step.action == Action::kLink;
     const auto feeds = [&](const Step& link) { return Uses(step, link); };
     if (is_link ? chain.size() == kLongestChain : step.action == Action::kWrite || std::ranges::any_of(chain, feeds)) {
-      close();
+      close(&step);
     }
     (is_link ? chain : ordered).push_back(step);
   }
-  close();
+  close(nullptr);
   steps = std::move(ordered);
 }
 

@@ -111,14 +111,20 @@ void Machine::Run(const std::vector<Step>& steps, const Shape& shape) {
       case Action::kExpand: Expand(step, shape); break;
       case Action::kFold:
       case Action::kScan: Fold(step, shape); break;
-      case Action::kTotal: {
-        const Tile totals = tiles_[step.out] = Tile::Dense(total(step.total));
-        step.loop(Register(step.out), &totals, shape.count);
-        tiles_[step.out].data = Register(step.out);
-        if (shape.count == 1) Splat(step);
-      }
+      case Action::kTotal: ReadTotal(step, shape);
     }
   }
+}
+
+void Machine::ReadTotal(const Step& step, const Shape& shape) {
+  if (shape.count == 1) {
+    vm::Scalar value;
+    std::memcpy(&value, total(step.total), sizeof value);
+    return Splat(step, step.instruction.dtype == NPUKIT_FLOAT32 ? vm::Scalar{.f32 = float(value.f64)} : value);
+  }
+  const Tile totals = Tile::Dense(total(step.total));
+  step.loop(Register(step.out), &totals, shape.count);
+  tiles_[step.out] = Tile::Dense(Register(step.out));
 }
 
 // Returns whether it did the work of the next step too.
@@ -145,6 +151,7 @@ int Machine::RunLinks(const Step* steps, const Shape& shape) {
   const int length = steps->links_left;
   int held = NPUKIT_NO_VALUE;
   void* place = nullptr;
+  bool sums = false;
   for (const Step& step : std::span(steps, length)) {
     Tile args[3] = {};
     size_t dense = 0;
@@ -153,19 +160,22 @@ int Machine::RunLinks(const Step* steps, const Shape& shape) {
       dense |= (args[i] = Arg(step, i)).mask;
       if (step.instruction.args[i] == held) position = i;
     }
-    if (!dense) {
+    if (!dense) {  // Its loop computes a whole vector.
       step.loop(Register(step.out), args, 1);
-      Splat(step);
+      tiles_[step.out] = Tile::Splat(Register(step.out));
       continue;
     }
     if (position < 0) *link++ = {LinkCode(NPUKIT_OP_LOAD, 0), {args[position = 0]}};
     *link++ = {LinkCode(step.instruction.opcode, position), {args[position == 0], args[position == 2 ? 1 : 2]}};
     if (step.feeds_store) place = PlaceToStore((&step)[1], shape, true);
     const Tile out = tiles_[held = step.out] = Tile::Dense(place ? place : Register(step.out));
-    if (step.kept) *link++ = {LinkCode(NPUKIT_OP_STORE, 0), {out}};
+    sums = step.feeds_sum && rows_.count == 1;
+    if (step.kept || step.feeds_sum != sums) *link++ = {LinkCode(NPUKIT_OP_STORE, 0), {out}};
   }
-  if (link != links) RunChain({links, link}, shape.count, lookahead_);
-  return length + (place != nullptr);
+  if (link == links) return length;
+  const float sum = RunChain({links, link}, shape.count, sums, lookahead_);
+  if (sums) *static_cast<double*>(total(steps[length].total)) += sum;
+  return length + (place || sums);
 }
 
 void Machine::CheckDivisor(const Step& step, const Shape& shape) {
@@ -242,7 +252,7 @@ void Machine::Splat(const Step& step) {
 
 void Machine::Splat(const Step& step, vm::Scalar value) {
   const uint64_t bits = ValueSize(step.instruction.dtype) == 8 ? value.i : uint32_t(value.i) * 0x100000001u;
-  std::fill_n(static_cast<uint64_t*>(Register(step.out)), kVectorBytes / 8, bits);
+  executable_.splatter(Register(step.out), bits);
   tiles_[step.out] = Tile::Splat(Register(step.out));
 }
 

@@ -39,6 +39,7 @@ class Machine {
   void Run(const std::vector<Step>& steps, const Shape& shape);
   bool RunLoop(const Step& step, const Shape& shape);
   int RunLinks(const Step* steps, const Shape& shape);
+  void ReadTotal(const Step& step, const Shape& shape);
   void CheckDivisor(const Step& step, const Shape& shape);
   void CheckIndex(const Step& step, const Shape& shape);
   void Assert(const Step& step, const Shape& shape);

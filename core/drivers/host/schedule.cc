@@ -1,6 +1,7 @@
 #include "core/drivers/host/schedule.h"
 
 #include <algorithm>
+#include <numeric>
 #include <ranges>
 #include <stdexcept>
 
@@ -21,7 +22,7 @@ class Scheduler {
       : code_(code), total_of_(total_of), resident_(resident), value_of_(code.size(), NPUKIT_NO_VALUE) {
     for (size_t id = 0; id < code.size(); ++id) {
       if (live[id]) live_.push_back(id);
-      writes_ += vm::IsWrite(code[id].opcode);
+      writes_[code[id].scope] += vm::IsWrite(code[id].opcode);
     }
   }
 
@@ -122,13 +123,15 @@ class Scheduler {
       case NPUKIT_OP_BITCAST: step.loop = FindCast(type, type); break;
       case NPUKIT_OP_LOAD:
         step.action = Action::kLoad;
-        step.must_copy = (writes_ > 1 && IsWritten(id)) || (!pass_ && !schedule_.passes.empty());
+        step.must_copy =
+            (std::reduce(writes_, std::end(writes_)) > 1 && IsWritten(id)) || (!pass_ && !schedule_.passes.empty());
         step.loop = FindLoop(NPUKIT_OP_SELECT, type);
         break;
       case NPUKIT_OP_ATOMIC: step.loop = FindLoop(vm::kCombines[instruction.mode].opcode, type); [[fallthrough]];
       case NPUKIT_OP_STORE:
         step.action = Action::kWrite;
-        if (op == NPUKIT_OP_STORE && writes_ == 1 && IsPlain(dtype) && !vm::IsGuarded(instruction) && !steps.empty()) {
+        if (op == NPUKIT_OP_STORE && writes_[instruction.scope] == 1 && IsPlain(dtype) && !vm::IsGuarded(instruction) &&
+            !steps.empty()) {
           Step& before = steps.back();
           before.feeds_store = (before.action == Action::kLoop || before.action == Action::kLink) &&
                                before.out == step.instruction.args[0];
@@ -210,7 +213,7 @@ class Scheduler {
   const std::vector<uint16_t>& total_of_;
   const bool resident_;
   std::vector<int> live_;
-  int writes_ = 0;
+  int writes_[NPUKIT_ELEMENT + 1] = {};  // By scope.
   Schedule schedule_;
   Pass* pass_ = nullptr;  // While its element steps are emitted.
   std::vector<uint16_t> value_of_, expanded_;

@@ -32,9 +32,10 @@ struct Step {
   uint16_t out = NPUKIT_NO_VALUE;
   uint16_t total = 0;
   bool feeds_store = false;   // The next step only stores the result, which may go straight to memory.
+  bool feeds_sum = false;     // A link whose result the next step sums.
   bool must_copy = false;     // A load that a store could overwrite while its value is still needed.
   bool read_exactly = false;  // No user of the value reads past the end of the tile.
-  bool kept = true;           // A link whose result is needed by more than the next link.
+  bool kept = true;           // A link whose result is needed by more than the next link, or that sum.
   uint8_t links_left = 0;     // In its chain, itself included.
   Loop loop = nullptr;
 };
@@ -69,6 +70,7 @@ struct Executable {
   Schedule resident;   // For rows that fit one tile, whose values stay in registers from pass to pass.
   Schedule streaming;  // For longer rows, whose values each pass computes again.
   std::vector<Total> totals;
+  Splatter splatter = FindSplatter();
 
   // The maps of the accesses that run most often, the one whose order matters most first.
   std::vector<uint16_t> busy_maps;

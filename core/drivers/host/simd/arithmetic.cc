@@ -178,6 +178,13 @@ Loop FindLoop(vm::Opcode op, DType type) {
   }
 }
 
+void Splat(void* out, uint64_t bits) {
+  const hn::ScalableTag<uint64_t> d;
+  hn::StoreU(hn::Set(d, bits), d, static_cast<uint64_t*>(out));
+}
+
+Splatter FindSplatter() { return Splat; }
+
 const char* InstructionSet() { return hwy::TargetName(HWY_TARGET); }
 
 }  // namespace
@@ -187,8 +194,10 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace npukit::host {
 HWY_EXPORT(FindLoop);
+HWY_EXPORT(FindSplatter);
 HWY_EXPORT(InstructionSet);
 
+Splatter FindSplatter() { return HWY_DYNAMIC_DISPATCH(FindSplatter)(); }
 Loop FindLoop(vm::Opcode op, DType type) { return HWY_DYNAMIC_DISPATCH(FindLoop)(op, type); }
 const char* InstructionSet() { return HWY_DYNAMIC_DISPATCH(InstructionSet)(); }
 void RuleOutAvx512() { hwy::DisableTargets(HWY_AVX3); }

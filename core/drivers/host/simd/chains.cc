@@ -59,6 +59,13 @@ struct Strip {
     }
   }
 
+  // In pairs, which spoils the strip.
+  HWY_INLINE Vector Sum() {
+#pragma GCC unroll 8
+    for (int i = kVectors - 1; i > 0; --i) held[(i - 1) / 2] = hn::Add(held[(i - 1) / 2], held[i]);
+    return kPartial ? hn::IfThenElseZero(hn::FirstN(Floats(), lanes()), held[0]) : held[0];
+  }
+
   size_t start, end;
   Vector held[kVectors];
 };
@@ -67,7 +74,8 @@ NPUKIT_VECTOR_OP(OtherOp, (void(a), b));
 
 // Does as many strips as fit, and returns where it stopped.
 template <int kVectors, bool kPartial = false>
-HWY_NOINLINE size_t RunStrips(std::span<const Link> links, size_t start, size_t count, Lookahead& lookahead) {
+HWY_NOINLINE size_t RunStrips(std::span<const Link> links, size_t start, size_t count, Vector* sum,
+                              Lookahead& lookahead) {
   Strip<kVectors, kPartial> s;
 #pragma GCC unroll 8
   for (Vector& vector : s.held) vector = hn::Zero(Floats());
@@ -113,15 +121,18 @@ HWY_NOINLINE size_t RunStrips(std::span<const Link> links, size_t start, size_t 
         default: __builtin_unreachable();
       }
     }
+    if (sum) *sum = hn::Add(*sum, s.Sum());
   }
   return s.start;
 }
 
-void RunChain(std::span<const Link> links, size_t count, Lookahead& lookahead) {
+float RunChain(std::span<const Link> links, size_t count, bool sums, Lookahead& lookahead) {
+  Vector lanes = hn::Zero(Floats()), *sum = sums ? &lanes : nullptr;
   size_t done = 0;
-  if (count >= 8 * kStep) done = RunStrips<8>(links, done, count, lookahead);
-  if (count >= done + 3 * kStep) done = RunStrips<3>(links, done, count, lookahead);
-  if (done < count) RunStrips<1, true>(links, done, count, lookahead);
+  if (count >= 8 * kStep) done = RunStrips<8>(links, done, count, sum, lookahead);
+  if (count >= done + 3 * kStep) done = RunStrips<3>(links, done, count, sum, lookahead);
+  if (done < count) RunStrips<1, true>(links, done, count, sum, lookahead);
+  return sums ? hn::ReduceSum(Floats(), lanes) : 0;
 }
 
 }  // namespace
@@ -141,8 +152,8 @@ bool IsLink(vm::Opcode op, DType type) {
   return type == NPUKIT_FLOAT32 && std::ranges::count(kOfFloats, op);
 }
 
-void RunChain(std::span<const Link> links, size_t count, Lookahead& lookahead) {
-  HWY_DYNAMIC_DISPATCH(RunChain)(links, count, lookahead);
+float RunChain(std::span<const Link> links, size_t count, bool sums, Lookahead& lookahead) {
+  return HWY_DYNAMIC_DISPATCH(RunChain)(links, count, sums, lookahead);
 }
 }  // namespace npukit::host
 #endif

@@ -55,7 +55,13 @@ template <class T>
 T ExpAndSum(T* x, size_t count, T shift) {
   const hn::ScalableTag<T> d;
   auto sum = hn::Zero(d);
-  for (size_t i = 0; i < count; i += hn::Lanes(d)) {
+  size_t i = 0;
+  for (; i + hn::Lanes(d) <= count; i += hn::Lanes(d)) {
+    const auto e = ExpOp::Apply(d, hn::Sub(hn::LoadU(d, x + i), hn::Set(d, shift)));
+    hn::StoreU(e, d, x + i);
+    sum = hn::Add(sum, e);
+  }
+  if (i < count) {
     const auto power = hn::IfThenElseZero(hn::FirstN(d, count - i), hn::Sub(hn::LoadU(d, x + i), hn::Set(d, shift)));
     const auto e = hn::IfThenElseZero(hn::FirstN(d, count - i), ExpOp::Apply(d, power));
     hn::StoreU(e, d, x + i);

@@ -47,6 +47,9 @@ Loop FindLoop(vm::Opcode op, DType type);
 Loop FindMathLoop(vm::Opcode op, DType type);
 // From a value type to another, or to itself.
 Loop FindCast(DType from, DType to);
+// Fills one vector with a single store, which the next load need not wait for.
+using Splatter = void (*)(void* out, uint64_t bits);
+Splatter FindSplatter();
 // Rounds or wraps values to a dtype that is not plain.
 Loop FindRounding(DType dtype);
 
@@ -58,8 +61,8 @@ struct Link {
   Tile others[2];
 };
 bool IsLink(vm::Opcode op, DType type);  // `type` is as for FindLoop.
-// Unlike a loop, it touches nothing past `count`.
-void RunChain(std::span<const Link> links, size_t count, Lookahead& lookahead);
+// Unlike a loop, it touches nothing past `count`. With `sums`, it gives the sum of the last link's results.
+float RunChain(std::span<const Link> links, size_t count, bool sums, Lookahead& lookahead);
 
 // A two-dimensional window on memory. Strides are in elements.
 struct Matrix {

@@ -6,10 +6,6 @@
 namespace npukit::vm {
 namespace {
 
-Instruction Blank(Opcode op, DType dtype, Value a = {}, Value b = {}, Value c = {}, int mode = 0) {
-  return {uint8_t(op), uint8_t(dtype), NPUKIT_UNIFORM, uint8_t(mode), 0, 0, 0, {a.id, b.id, c.id}, {.i = 0}};
-}
-
 // The narrowest value type that holds the operand.
 DType LeastType(const Operand& operand) {
   if (operand.value) return operand.value.type();
@@ -25,43 +21,54 @@ Value Combinable(npukit_combine combine, Value value) {
 
 }  // namespace
 
-Value Builder::Append(Instruction instruction) {
+Instruction& Builder::Begin(Opcode op, DType dtype, Value a, Value b, Value c, int mode) {
   if (instructions_.size() == NPUKIT_MAX_INSTRUCTIONS) {
     throw std::length_error("a program has at most " + std::to_string(NPUKIT_MAX_INSTRUCTIONS) + " instructions");
   }
+  Instruction& instruction = instructions_.emplace_back();
+  instruction.opcode = op, instruction.dtype = dtype, instruction.scope = NPUKIT_UNIFORM, instruction.mode = mode;
+  instruction.args[0] = a.id, instruction.args[1] = b.id, instruction.args[2] = c.id;
+  return instruction;
+}
+
+Value Builder::End() {
+  Instruction& instruction = instructions_.back();
   const int op = instruction.opcode;
   instruction.scope = std::max<uint8_t>(instruction.scope, ImpliedScope(instruction, instructions_.data()));
   instruction.phase = ImpliedPhase(instruction, instructions_.data());
   if (IsAccess(op)) buffers_ = std::max<uint32_t>(buffers_, instruction.slot + 1);
   if (UsesMap(op)) maps_ = std::max<uint32_t>(maps_, instruction.map + 1);
   if (op == NPUKIT_OP_SCALAR) scalars_ = std::max<uint32_t>(scalars_, instruction.slot + 1);
-  instructions_.push_back(instruction);
   return {this, uint16_t(instructions_.size() - 1)};
 }
 
+Value Builder::Append(Instruction instruction) {
+  Begin(Opcode(instruction.opcode), DType(instruction.dtype)) = instruction;
+  return End();
+}
+
 Value Builder::Emit(Opcode op, DType dtype, Value a, Value b, Value c, int mode) {
-  return Append(Blank(op, dtype, a, b, c, mode));
+  Begin(op, dtype, a, b, c, mode);
+  return End();
 }
 
 Value Builder::EmitAccess(Opcode op, const Access& access, Value value, int mode) {
   const Value offset = access.offset ? Cast(access.offset, NPUKIT_INT64) : Value{};
-  Instruction instruction = Blank(op, access.dtype, value, offset, access.predicate, mode);
+  Instruction& instruction = Begin(op, access.dtype, value, offset, access.predicate, mode);
   instruction.scope = access.scope;
   instruction.slot = access.buffer;
   instruction.map = access.map;
-  return Append(instruction);
+  return End();
 }
 
 Value Builder::Constant(DType type, Scalar value) {
-  Instruction instruction = Blank(NPUKIT_OP_CONSTANT, type);
-  instruction.immediate = value;
-  return Append(instruction);
+  Begin(NPUKIT_OP_CONSTANT, type).immediate = value;
+  return End();
 }
 
 Value Builder::Argument(int slot, DType type) {
-  Instruction instruction = Blank(NPUKIT_OP_SCALAR, type);
-  instruction.slot = slot;
-  return Append(instruction);
+  Begin(NPUKIT_OP_SCALAR, type).slot = slot;
+  return End();
 }
 
 Value Builder::Index(int map, npukit_scope scope, DType type) {
@@ -70,7 +77,7 @@ Value Builder::Index(int map, npukit_scope scope, DType type) {
 
 Value Builder::Load(const Access& from) { return EmitAccess(NPUKIT_OP_LOAD, from, {}, 0); }
 
-void Builder::Store(const Access& to, Operand value) {
+void Builder::Store(const Access& to, const Operand& value) {
   EmitAccess(NPUKIT_OP_STORE, to, Cast(value, ValueType(to.dtype)), 0);
 }
 
@@ -86,12 +93,11 @@ Value Builder::CheckIndex(Value index, Value size, bool allow_negative, Value pr
 }
 
 void Builder::Assert(Value condition, int64_t code) {
-  Instruction instruction = Blank(NPUKIT_OP_ASSERT, NPUKIT_BOOL, Cast(condition, NPUKIT_BOOL));
-  instruction.immediate.i = code;
-  Append(instruction);
+  Begin(NPUKIT_OP_ASSERT, NPUKIT_BOOL, Cast(condition, NPUKIT_BOOL)).immediate.i = code;
+  End();
 }
 
-Value Builder::Cast(Operand operand, DType dtype) {
+Value Builder::Cast(const Operand& operand, DType dtype) {
   const Value value = operand.value;
   if (!value) return Constant(ValueType(dtype), vm::Cast(operand.literal, operand.literal_type, dtype));
   if (value.type() == dtype || instructions_[value.id].dtype == dtype) return value;
@@ -104,7 +110,7 @@ Value Builder::Bitcast(Value value) {
   return Emit(NPUKIT_OP_BITCAST, IsFloat(value.type()) ? integer : real, value);
 }
 
-Value Builder::Apply(Opcode op, Operand a, Operand b, Operand c) {
+Value Builder::Apply(Opcode op, const Operand& a, const Operand& b, const Operand& c) {
   const OpcodeInfo& info = kOpcodes[op];
   const bool select = op == NPUKIT_OP_SELECT;
   DType type = std::max({select ? NPUKIT_BOOL : LeastType(a), LeastType(b), LeastType(c)});
@@ -139,7 +145,7 @@ npukit_program Builder::program() const {
   return {sizeof(npukit_program), uint32_t(instructions_.size()), instructions_.data(), buffers_, maps_, scalars_, 0};
 }
 
-Value Apply(Opcode op, Operand a, Operand b, Operand c) {
+Value Apply(Opcode op, const Operand& a, const Operand& b, const Operand& c) {
   return (a.value ? a : b.value ? b : c).value.builder->Apply(op, a, b, c);
 }
 

@@ -58,16 +58,16 @@ class Builder {
   Value Argument(int slot, DType type);
   Value Index(int map, npukit_scope scope, DType type = NPUKIT_INT64);
   Value Load(const Access& from);
-  void Store(const Access& to, Operand value);
+  void Store(const Access& to, const Operand& value);
   void Atomic(npukit_combine combine, const Access& to, Operand value);
   Value CheckIndex(Value index, Value size, bool allow_negative, Value predicate = {});
   void Assert(Value condition, int64_t code);
 
   // Emits nothing if the value is a `dtype` already.
-  Value Cast(Operand value, DType dtype);
+  Value Cast(const Operand& value, DType dtype);
   Value Bitcast(Value value);
   // Any instruction from NEG to COPYSIGN, with its arguments cast to the narrowest type that suits it and them.
-  Value Apply(Opcode op, Operand a, Operand b = {}, Operand c = {});
+  Value Apply(Opcode op, const Operand& a, const Operand& b = {}, const Operand& c = {});
 
   Value Reduce(npukit_combine combine, Value value);
   Value ArgReduce(npukit_combine combine, Value value, Value index);
@@ -82,6 +82,9 @@ class Builder {
  private:
   static constexpr size_t kInlineInstructions = 96;
 
+  // An instruction is filled in where it will stay: a copy of fields that were just stored would have to wait for them.
+  Instruction& Begin(Opcode op, DType dtype, Value a = {}, Value b = {}, Value c = {}, int mode = 0);
+  Value End();
   Value Emit(Opcode op, DType dtype, Value a = {}, Value b = {}, Value c = {}, int mode = 0);
   Value EmitAccess(Opcode op, const Access& access, Value value, int mode);
 
@@ -95,7 +98,7 @@ inline DType Value::type() const { return ValueType((*builder)[id].dtype); }
 inline npukit_scope Value::scope() const { return npukit_scope((*builder)[id].scope); }
 
 // At least one operand is a value.
-Value Apply(Opcode op, Operand a, Operand b = {}, Operand c = {});
+Value Apply(Opcode op, const Operand& a, const Operand& b = {}, const Operand& c = {});
 
 inline Value cast(Value x, DType dtype) { return x.builder->Cast(x, dtype); }
 inline Value where(Value condition, Operand a, Operand b) { return Apply(NPUKIT_OP_SELECT, condition, a, b); }

@@ -40,7 +40,10 @@ bool AreAlike(const Outputs& outputs, TensorRefs inputs) {
 
 Place Pointwise::At(int operand) const {
   Place place = {*operands_[operand], {}};
-  if (!iterator_) return place.map.steps[0] = 1, place;
+  if (!iterator_) {
+    place.map.steps[0] = 1;
+    return place;
+  }
   const IntArrayRef bytes = iterator_->strides(operand);
   const int shift = std::countr_zero(place.tensor.itemsize());
   for (size_t d = 0; d < bytes.size(); ++d) place.map.steps[rank() - 1 - d] = bytes[d] >> shift;

@@ -51,17 +51,32 @@ HWY_INLINE V Polynomial(D d, V x, const float (&highest_first)[kTerms]) {
   return sum;
 }
 
+// x 2^n, for floats x near 1 and whole numbers n from -250 to 127.
+template <class D, class V>
+HWY_INLINE V Scaled(D d, V x, V n) {
+  if constexpr (HWY_TARGET <= HWY_AVX3) {
+    return hn::MulByFloorPow2(x, n);  // One instruction.
+  } else {
+    // What keeps x normal is added to its exponent, and a product rounds the rest.
+    const hn::RebindToSigned<D> words;
+    const auto power = hn::ShiftLeft<23>(hn::ConvertInRangeTo(words, n));
+    const auto normal = hn::Max(power, hn::Set(words, -125 * (1 << 23)));
+    const auto rest = hn::Add(hn::Sub(power, normal), hn::BitCast(words, hn::Set(d, 1)));
+    return hn::Mul(hn::BitCast(d, hn::Add(hn::BitCast(words, x), normal)), hn::BitCast(d, rest));
+  }
+}
+
 // Masked scores are -infinity, so that has to stay on the vector path.
 template <class D, class V>
 HWY_INLINE V ExpOfAnyNegative(D d, V x) {
-  if constexpr (HWY_TARGET <= HWY_AVX3 && sizeof(hn::TFromD<D>) == 4) {
-    // 2^n exp(rest), by Taylor's series. AVX-512 scales by a power of two in one instruction.
+  if constexpr (HWY_TARGET <= HWY_AVX2 && sizeof(hn::TFromD<D>) == 4) {
+    // 2^n exp(rest), by Taylor's series. Finding the rest takes a fused multiply-add.
     static constexpr float kSeries[] = {1.f / 5040, 1.f / 720, 1.f / 120, 1.f / 24, 1.f / 6, 0.5f, 1, 1};
     constexpr float kHigh = M_LN2, kLow = M_LN2 - kHigh;
     x = ClampBelow(d, x, -110);
     const V n = hn::Round(hn::Mul(x, hn::Set(d, M_LOG2E)));
     const V rest = hn::NegMulAdd(n, hn::Set(d, kLow), hn::NegMulAdd(n, hn::Set(d, kHigh), x));
-    return hn::MulByFloorPow2(Polynomial(d, rest, kSeries), n);
+    return Scaled(d, Polynomial(d, rest, kSeries), n);
   } else {
     return hn::Exp(d, ClampBelow(d, x, -1000));
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 
 #include "core/drivers/host/machine.h"
 
@@ -12,6 +13,8 @@ namespace {
 constexpr double kChunkCost = 64 * 1024;
 // With fewer groups than this, long rows are cut into segments.
 constexpr int64_t kEnoughGroups = 32;
+// A segment leaves a partial total for each row, and one thread merges them all, so it takes this much of a row.
+constexpr int64_t kShortestSegment = 128;
 
 class Launcher {
  public:
@@ -21,7 +24,11 @@ class Launcher {
   npukit_fault Run() {
     const int64_t groups = layout_.groups;
     const int64_t worth = executable_.serial ? 1 : std::min(CostOf(executable_, launch_) / kChunkCost, 1e6);
-    segments_ = std::min({worth / groups, layout_.tiles_per_group, 2 * kEnoughGroups / groups});
+    const int64_t* sizes = layout_.sizes;
+    const int64_t length =
+        std::reduce(sizes + layout_.parallel_rank, sizes + layout_.rank, int64_t{1}, std::multiplies());
+    segments_ =
+        std::min({worth / groups, layout_.tiles_per_group, 2 * kEnoughGroups / groups, length / kShortestSegment});
     if (segments_ > 1 && !executable_.scans && !executable_.streaming.passes.empty()) {
       RunSegments();
     } else if (worth < 2) {

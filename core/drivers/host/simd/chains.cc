@@ -131,6 +131,7 @@ float RunChain(std::span<const Link> links, size_t count, bool sums, Lookahead& 
   size_t done = 0;
   if (count >= 8 * kStep) done = RunStrips<8>(links, done, count, sum, lookahead);
   if (count >= done + 3 * kStep) done = RunStrips<3>(links, done, count, sum, lookahead);
+  if (count >= done + kStep) done = RunStrips<1>(links, done, count, sum, lookahead);
   if (done < count) RunStrips<1, true>(links, done, count, sum, lookahead);
   return sums ? hn::ReduceSum(Floats(), lanes) : 0;
 }

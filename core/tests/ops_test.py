@@ -108,6 +108,12 @@ def test_special_values():
     check(lambda x: (x.max(), x.argmax(), x.argmin(), *x.sort(stable=True), x[:9].softmax(0), x.clamp(0, 1)), x)
 
 
+def test_exp_from_underflow_to_overflow():
+    x = torch.linspace(-120, 100, 100_003)
+    # Below 2^-126 the floats are evenly spaced, and a device may flush them to zero.
+    torch.testing.assert_close(x.to("npu").exp().cpu(), x.double().exp().float(), rtol=4e-7, atol=2.0**-126)
+
+
 def test_integer_division_is_exact():
     x = torch.tensor([7, -7, 2**53 + 1, -(2**62) - 9])
     check(lambda x: (x // 3, x % -13, x.fmod(4), x.div(-5, rounding_mode="trunc"), x >> 2, x**2), x)

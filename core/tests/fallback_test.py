@@ -23,6 +23,18 @@ def test_it_gives_the_result_on_the_device_and_is_counted():
     assert npukit.fallback_counts() == {"aten::_fft_r2c": 1}
 
 
+@pytest.mark.parametrize("depth", [1, 2])  # The second is resized.
+@pytest.mark.filterwarnings("ignore:An output with one or more elements was resized")
+def test_an_out_with_gaps_is_filled_and_its_gaps_are_not(depth):
+    x = torch.arange(256).view(2, 2, 4, 4, 4)
+    whole = torch.full((2, 2, 2 * depth, 2, 4), -1, device="npu")
+    out = whole[..., ::2]
+    assert torch.ops.aten.avg_pool3d.out(to_npu(x), [2, 2, 2], out=out) is out
+    assert npukit.fallback_counts() == {"aten::avg_pool3d": 1}
+    assert torch.equal(out.cpu(), torch.nn.functional.avg_pool3d(x, 2))
+    assert (whole.cpu() == -1).sum() == whole.numel() - out.numel()
+
+
 def test_it_warns_once_for_an_op_by_default(monkeypatch):
     monkeypatch.delenv("NPUKIT_FALLBACK")
     with warnings.catch_warnings(record=True) as caught:

@@ -3,6 +3,7 @@
 #include "core/aten/launch/fallback.h"
 
 #include <ATen/CPUGeneratorImpl.h>
+#include <ATen/MemoryOverlap.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <c10/core/CPUAllocator.h>
 #include <torch/library.h>
@@ -63,7 +64,7 @@ class Fallback {
     for (size_t i = 0; i < arguments().size(); ++i) MoveArgument(arguments()[i], stack_[first_ + i]);
     runtime::Observed({runtime::Work::kFallback, name, name, stream(), Buffers()}, [&] {
       for (Mirror& mirror : mirrors_) Download(mirror);
-      op_.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &stack_);
+      RunKernel();
       for (Mirror& mirror : mirrors_) Upload(mirror);
       return npukit_status{};
     });
@@ -89,6 +90,28 @@ class Fallback {
   const std::vector<c10::Argument>& arguments() const { return op_.schema().arguments(); }
   runtime::Stream& stream() const { return DeviceOf(device_.index()).current_stream(); }
   bool shares_memory() const { return stream().device.info.host_addressable; }
+
+  // Some kernels write to an `out` as if it had no gaps, so they get one that has none.
+  void RunKernel() {
+    std::vector<std::pair<Tensor, Tensor>> staged;
+    for (size_t i = 0; i < arguments().size(); ++i) {
+      if (!arguments()[i].is_out()) continue;
+      MapTensors(stack_[first_ + i], [&](const Tensor& out) {
+        // One that is dense needs no help, and one that is expanded is for the kernel to refuse.
+        if (at::has_internal_overlap(out) != at::MemOverlap::TooHard) return out;
+        return staged.emplace_back(out, out.contiguous()).second;
+      });
+    }
+    op_.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &stack_);
+    for (const std::pair<Tensor, Tensor>& pair : staged) {
+      const Tensor &out = pair.first, &dense = pair.second;
+      if (out.sizes() != dense.sizes()) out.resize_(dense.sizes());
+      out.copy_(dense);
+      for (size_t i = first_; i < stack_.size(); ++i) {
+        MapTensors(stack_[i], [&](const Tensor& result) { return result.is_same(dense) ? out : result; });
+      }
+    }
+  }
 
   void FindDevice() {
     std::optional<c10::Device> other;

@@ -49,11 +49,6 @@ KNOWN_FAILURES = {
             cpu="AVX512",
         ),
         Failure(
-            "nn.functional.avg_pool3d",
-            "Integers fall back, and the CPU's kernel does not write to an `out` that has gaps.",
-            "int64",
-        ),
-        Failure(
             "nn.functional.linear_cross_entropy.chunked nn.functional.linear_cross_entropy.chunked_none",
             "Torch chooses by the device's type how much of this to compute in halves.",
             "float16 bfloat16",

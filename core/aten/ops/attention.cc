@@ -59,7 +59,9 @@ class Heads {
       const Tensor grid = Grid(weights, count), slope_grid = Grid(slopes, count);
       Kernel k(grid, grid.sizes(), Dims{1} << 3);
       const Value shift = k.Load(k.At(log_sum, {k.axis(0), k.axis(1), k.axis(2) + first}));
-      const Value weight = exp(Masked(k, grid, first) - where(shift == -INFINITY, 0, shift));
+      const Value power = exp(Masked(k, grid, first) - where(shift == -INFINITY, 0, shift));
+      // The shift was rounded, so the total is only near 1, and the difference below would magnify that.
+      const Value total = k.Sum(power), weight = power / where(total > 0, total, 1);
       const Value kept = Dropped(k, weight, first), term = kept * k.Load(slope_grid);
       k.Store(slope_grid, term - weight * k.Sum(term));
       k.Store(grid, kept);

@@ -5,7 +5,7 @@ import torch
 
 import npukit
 from core.tests.reference import opinfo
-from core.tests.reference.share import MOST_SAMPLES, cases
+from core.tests.reference.share import MOST_SAMPLES, ON_THE_HOST_DRIVER, cases
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -46,10 +46,14 @@ def test_errors(name, _):
 )
 def test_dtypes_that_only_cuda_takes(name, _):
     for dtype in opinfo.cuda_only_dtypes(op := opinfo.ENTRIES[name]):
+        npukit.reset_counts()
         try:
             opinfo.check_cuda_dtype(op, dtype, MOST_SAMPLES)
         except RuntimeError as error:
-            raise AssertionError(f"{dtype}: {error}") from error
+            # Another driver may decline the op, and then only the CPU is left, which has to refuse it by name.
+            declined = not ON_THE_HOST_DRIVER and npukit.fallback_counts()
+            if not (declined and isinstance(error, NotImplementedError) and "not implemented for" in str(error)):
+                raise AssertionError(f"{dtype}: {error}") from error
 
 
 def test_every_core_op_but_the_ffts_is_on_the_device():

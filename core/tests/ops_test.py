@@ -101,6 +101,35 @@ def test_half_sums_accumulate_in_float32():
         assert torch.ones(32768, 2, dtype=dtype, device="npu").sum(0).tolist() == [32768, 32768]
 
 
+@pytest.mark.parametrize(("scale", "shift"), [(1e17, 0), (1e30, 3), (5e37, 0), (1e-25, 3), (0.1, 1e6), (0, 1e20)])
+def test_variance_neither_overflows_nor_underflows_nor_cancels(scale, shift):
+    x = (sample(4, 250_000) + shift) * scale if scale else torch.full((4, 1000), shift)
+    check(lambda x: (x.var(), x.std(), x.var(1), x.std(1), x[:, :9].std(0, correction=0)), x, rtol=1e-5, atol=0)
+    check(lambda x: torch.std_mean(x, 1)[1], x, rtol=1e-6, atol=1e-6 * scale)
+
+
+def test_variance_of_special_values():
+    x = torch.tensor([[3e38, -3e38, -3e38, -3e38], [1, 2, math.inf, 3], [1, math.nan, 2, 3], [0, 0, 0, 0]])
+    check(lambda x: (x.var(1), x.std(1)), x)
+    check(lambda x: torch.var_mean(x), torch.tensor([1.0, 2, 3]), rtol=0, atol=0)
+
+
+PRODUCTS = {
+    "addmm": lambda c, a, b, **factors: torch.addmm(c, a, b, **factors),
+    "addmm_": lambda c, a, b, **factors: c.clone().addmm_(a, b, **factors),
+    "addmv": lambda c, a, b, **factors: torch.addmv(c[0], a, b[0], **factors),
+    "baddbmm": lambda c, a, b, **factors: torch.baddbmm(c, a[None], b[None], **factors)[0],
+    "addbmm": lambda c, a, b, **factors: torch.addbmm(c, a[None], b[None], **factors),
+}
+
+
+@pytest.mark.parametrize("name", PRODUCTS)
+def test_alpha_zero_ignores_the_product(name):
+    bad = torch.full((99, 99), math.nan)
+    check(lambda *args: PRODUCTS[name](*args, alpha=0, beta=2), sample(99, 99), bad, sample(99, 99), rtol=0, atol=0)
+    check(lambda *args: PRODUCTS[name](*args, alpha=0, beta=0), bad, bad, bad, rtol=0, atol=0)
+
+
 def test_special_values():
     x = torch.tensor([0.0, -0.0, 1e-30, -1, 88, 89, -200, 3e38, math.inf, -math.inf, math.nan])
     for name in UNARY:

@@ -40,8 +40,8 @@ void Gemm(const Tensor& out, const Tensor& a, const Tensor& b, const Tensor& giv
     return Assign(out, apart);
   }
   const Tensor bias = beta.equal(0) ? Tensor() : given_bias;  // Not even its NaNs count then.
-  const int64_t batches = out.dim() == 3 ? out.size(0) : 1, rows = out.size(-2), columns = out.size(-1),
-                depth = a.size(-1);
+  const int64_t batches = out.dim() == 3 ? out.size(0) : 1, rows = out.size(-2), columns = out.size(-1);
+  const int64_t depth = alpha.equal(0) ? 0 : a.size(-1);  // Nor do the product's, as in BLAS.
   const Shaped result = Batched(out, {batches, rows, columns}), addend = Batched(bias, result.sizes);
   const Shaped left = Batched(a, {batches, rows, depth}), right = Batched(b, {batches, depth, columns});
 
@@ -49,7 +49,7 @@ void Gemm(const Tensor& out, const Tensor& a, const Tensor& b, const Tensor& giv
   if (!alpha.equal(1)) matmul.Real("alpha", alpha.toDouble());
   if (bias.defined() && !beta.equal(1)) matmul.Real("beta", beta.toDouble());
   if (epilogue) matmul.Integers("epilogue", {epilogue});
-  if (matmul.TryLaunch({result}, {left, right, addend})) return;
+  if (depth > 0 && matmul.TryLaunch({result}, {left, right, addend})) return;
 
   Kernel k(out, {batches, rows, columns, depth}, Dims{1} << 3);
   const auto [batch, row, column, inner] = k.axes<4>();
@@ -58,7 +58,7 @@ void Gemm(const Tensor& out, const Tensor& a, const Tensor& b, const Tensor& giv
   };
   const Value x = k.Load(at(left, row, inner));
   Value sum = k.Sum(x * k.Load(at(right, inner, column)));
-  if (!alpha.equal(1)) sum = sum * k.Number(alpha, type);
+  if (depth > 0 && !alpha.equal(1)) sum = sum * k.Number(alpha, type);
   if (bias.defined()) {
     const Value factor = k.Number(beta, type);
     sum = fma(k.Load(at(addend, row, column)), factor, sum);

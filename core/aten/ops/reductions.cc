@@ -1,4 +1,6 @@
 // Reductions that are not structured, or whose `dim` has rules of its own.
+#include <bit>
+
 #include "core/aten/launch/rowwise.h"
 #include "core/aten/ops/common.h"
 
@@ -27,7 +29,15 @@ void ReduceTruth(const Tensor& self, at::OptionalIntArrayRef dims, npukit_combin
   k.Launch();
 }
 
-// The variance or its root, and the mean.
+// A factor that keeps the squares of numbers up to `largest`, and a sum of any number of them, inside float32's range.
+// It is 1 for ordinary magnitudes, so that it costs them no rounding.
+Value ScaleForSquares(Value largest) {
+  const Value is_ordinary = (largest > 0x1p-30) & (largest < 0x1p40);
+  return where(is_ordinary, 1, 1 / minimum(maximum(largest, 0x1p-100), 0x1p100));
+}
+
+// The variance or its root, and the mean. The CPU computes them in float64, so here no step may overflow, underflow or
+// cancel unless the result does.
 std::tuple<Tensor, Tensor> Moments(const Tensor& self, at::OptionalIntArrayRef dim,
                                    const std::optional<Scalar>& correction, bool keepdim, bool root) {
   Require(self.scalar_type(), vm::kFloats);
@@ -40,10 +50,20 @@ std::tuple<Tensor, Tensor> Moments(const Tensor& self, at::OptionalIntArrayRef d
                "(): degrees of freedom is <= 0. Correction should be strictly less than the reduction factor (input "
                "numel divided by output numel).");
   }
-  const Value x = k.Load(self), squares = k.code.Welford(x),
-              variance = squares / k.Parameter(k.row_size ? std::max(freedom, 0.0) : 0);
-  k.Output(spread, root ? sqrt(variance) : variance);
-  k.Output(mean, k.Sum(x) / k.RowSize());
+  const Value x = k.Load(self);
+  const Value size = k.RowSize();
+  const double shrink = 1.0 / std::bit_ceil(uint64_t(k.row_size));
+  const Value rough_mean = k.Sum(x * k.Parameter(shrink)) / k.Parameter(k.row_size * shrink);
+  const Value scale = ScaleForSquares(k.code.Reduce(NPUKIT_GREATEST, abs(x)));
+  // Halved, since the difference of two finite numbers may not be finite.
+  const Value deviation = fma(x, 0.5, rough_mean * -0.5) * scale;
+  const Value total = k.Sum(deviation);
+  const Value drift = total / size;  // Of the rough mean from the true one.
+  const Value squares = maximum(k.Sum(deviation * deviation) - total * drift, 0);
+  const Value variance = squares / k.Parameter(k.row_size ? std::max(freedom, 0.0) : 0);
+  const Value unit = 2 / scale;
+  k.Output(spread, root ? sqrt(variance) * unit : variance * unit * unit);
+  k.Output(mean, where(drift == drift, fma(drift, unit, rough_mean), rough_mean));
   k.Launch();
   return {spread, mean};
 }

@@ -82,9 +82,13 @@ def embedding_bag(
     padding: int = -1,
 ) -> tuple[Tensor, ...]:
     torch._check(weight.dim() == 2, lambda: f"weight has to be a 2D Tensor, but got Tensor of dimension {weight.dim()}")
+    for name, integers in (("indices", indices), ("offsets", offsets)):
+        if integers.dtype not in (torch.int32, torch.int64):
+            raise RuntimeError(f"embedding_bag: {name} must be int32 or int64, but got {integers.dtype}")
     if len(offsets):
         torch._assert_async(offsets[0] == 0, "offsets[0] has to be 0: the first bag starts at the first index")
         torch._assert_async(offsets[-1] <= len(indices), "offsets[-1] can not be greater than input's length")
+        torch._assert_async((offsets[1:] >= offsets[:-1]).all(), "offsets must not decrease")
     count = len(offsets) - includes_last
     places = torch.arange(len(indices) if count else 0, device=indices.device)
     bags = (torch.searchsorted(offsets, places, right=True) - 1).clamp_(0, count - 1)

@@ -21,6 +21,7 @@ class Settings:
     driver: str
     devices: int
     threads: int
+    cores: list[int]
     visible_devices: list[int] | None
     launch_blocking: bool
     sanitizer: bool
@@ -96,6 +97,7 @@ def from_environment() -> Settings:
     return Settings(
         devices=_count("NPUKIT_DEVICES", MAX_DEVICES) or (max(visible) + 1 if visible else min(ranks, MAX_DEVICES)),
         threads=_count("NPUKIT_NUM_THREADS", MAX_THREADS) or max(usable_cores() // ranks, 1),
+        cores=[],
         visible_devices=visible,
         launch_blocking=_switch(_chosen("NPUKIT_LAUNCH_BLOCKING")),
         sanitizer=_switch("NPUKIT_SANITIZER"),

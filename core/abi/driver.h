@@ -72,6 +72,11 @@ typedef struct npukit_options {
   uint32_t devices;      /* How many devices to show, if the driver makes its own. At least 1. */
   uint32_t threads;      /* How many host cores it may keep busy. At least 1. */
   uint32_t always_queue; /* 1: never do a stream's work in the thread that submits it, however small. */
+  /* The host cores that its threads should run on, or none to leave that to the system. A new thread inherits the
+   * cores of its creator, which OpenMP may have bound to one. */
+  const uint32_t* cores;
+  uint32_t core_count;
+  uint32_t reserved;
 } npukit_options;
 
 /* The runtime zeroes this and sets `struct_size`; the driver fills in the rest. */
@@ -521,6 +526,15 @@ typedef struct npukit_sharing {
   npukit_status (*open_shared)(uint32_t device, uint64_t size, int32_t descriptor, npukit_allocation** out_allocation,
                                void** out_address);
 } npukit_sharing;
+
+/* get_extension("timed_waits"). The runtime waits a short time at once, so that it can answer Ctrl-C in between.
+ * Without this table it polls `query_event`, which keeps a core busier and notices the end later. */
+typedef struct npukit_timed_waits {
+  uint32_t struct_size;
+  uint32_t reserved;
+  /* Returns when the event has happened, or after about `nanoseconds`. The runtime then queries it. */
+  npukit_status (*await_event)(npukit_event* event, uint64_t nanoseconds);
+} npukit_timed_waits;
 
 /* get_extension("collectives"): the device's own way to communicate. Without it, or for what `supports` refuses,
  * the runtime goes through host memory. It makes sure that all ranks have made the same call before it launches. */

@@ -20,6 +20,7 @@ ENTRY(load_program, 25); ENTRY(unload_program, 26); ENTRY(launch_program, 27);
 ENTRY(prepare_kernel, 28); ENTRY(destroy_plan, 29); ENTRY(launch_kernel, 30);
 
 AT(npukit_options, devices, 4); AT(npukit_options, threads, 8); AT(npukit_options, always_queue, 12);
+AT(npukit_options, cores, 16); AT(npukit_options, core_count, 24);
 AT(npukit_device_info, name, 8); AT(npukit_device_info, total_memory, 72);
 AT(npukit_device_info, largest_allocation, 80); AT(npukit_device_info, alignment, 88);
 AT(npukit_device_info, dtypes, 96); AT(npukit_device_info, host_addressable, 100);
@@ -29,6 +30,7 @@ AT(npukit_traits, workspace_size, 8);
 AT(npukit_kernel, name, 8); AT(npukit_kernel, operands, 24); AT(npukit_kernel, attributes, 32);
 AT(npukit_kernel_launch, buffers, 16); AT(npukit_kernel_launch, workspace, 32);
 AT(npukit_sharing, allocate_shared, 8); AT(npukit_sharing, open_shared, 16);
+AT(npukit_timed_waits, await_event, 8);
 AT(npukit_collective, root, 20); AT(npukit_collective, input, 32); AT(npukit_collective, output, 64);
 AT(npukit_collectives, create_group_id, 8); AT(npukit_collectives, launch_collective, 48);
 

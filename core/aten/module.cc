@@ -9,6 +9,7 @@
 #include "core/aten/device/generator.h"
 #include "core/aten/launch/named_kernel.h"
 #include "core/aten/tools/graphs.h"
+#include "core/aten/tools/interrupts.h"
 #include "core/aten/tools/pinned_watch.h"
 #include "core/runtime/language.h"
 
@@ -25,6 +26,7 @@ const c10::Event& EventOf(pybind11::handle event) {
 PYBIND11_MODULE(_C, m) {
   using npukit::aten::Translated;
   npukit::runtime::warn = [](const std::string& text) { TORCH_WARN(text); };
+  npukit::aten::MakeWaitsInterruptible();
   npukit::aten::BindCompiled(m);
   npukit::aten::BindGraphs(m);
   m.def("watch_pinned_memory", npukit::aten::WatchPinnedMemory);

@@ -33,7 +33,7 @@ NB_MODULE(checks, m) {
   m.def("open", [](const std::string& path, uint32_t threads) {
     try {
       driver = runtime::LoadDriver(path);
-      const npukit_options options = {sizeof options, 2, threads, 1};
+      const npukit_options options = {sizeof options, 2, threads, 1, nullptr, 0, 0};
       ExpectCode(NPUKIT_OK, driver.open(&options, &device_count), "open");
       Expect(device_count > 0, "open found no device");
       return Text("");

@@ -10,7 +10,7 @@ from _npukit import runtime as _runtime
 from _npukit.version import VERSION as __version__
 from npukit import _registration
 
-__all__ = ["__version__", "fallback_counts", "launch_counts", "reset_counts"]
+__all__ = ["__version__", "fallback_counts", "launch_counts", "reset_counts", "split_counts"]
 
 _registration.register()
 
@@ -25,8 +25,13 @@ def launch_counts() -> dict[str, int]:
     return _runtime.launch_counts()
 
 
+def split_counts() -> dict[str, int]:
+    """How often the driver declined an op's program, which then ran one instruction at a time, by the op's name."""
+    return _runtime.split_counts()
+
+
 def reset_counts() -> None:
-    """Sets both kinds of count to zero."""
+    """Sets every count to zero."""
     _runtime.reset_counts()
 
 

@@ -6,6 +6,7 @@
 
 #include <utility>
 
+#include "core/runtime/driver_library.h"
 #include "core/runtime/graph.h"
 
 namespace npukit::runtime {
@@ -39,12 +40,12 @@ Block* CachingAllocator::Allocate(uint64_t requested, Stream& stream) {
   Notify(&Observer::Allocating, requested);
   const Graph* graph = stream.capture;
   std::unique_lock lock(mutex_);
-  if (!awaiting_.empty()) CollectFinished(false);
+  if (!awaiting_.empty()) CollectFinished();
   const uint64_t size = RoundUp(std::min(requested, UINT64_MAX / 2), std::max(kLeastBlock, device_.info.alignment));
   const Key wanted = {stream.id, size <= kLargestSmallBlock ? Stats::kSmall : Stats::kLarge, graph ? graph->pool : 0,
                       size, nullptr};
   Block* block = TakeRecent(wanted);
-  if (!block) block = Carve(wanted, stream);
+  if (!block) block = Carve(wanted, stream, lock);
   if (!block) {
     ++stats_.failures;
     const Error error = OutOfMemory(requested);
@@ -60,14 +61,13 @@ Block* CachingAllocator::Allocate(uint64_t requested, Stream& stream) {
 
 Block* CachingAllocator::AllocateShared(uint64_t size, Stream& stream, int given) {
   const npukit_driver& driver = device_.driver;
-  const auto* sharing =
-      static_cast<const npukit_sharing*>(driver.get_extension ? driver.get_extension("sharing") : nullptr);
+  const auto* sharing = FindExtension<npukit_sharing>(driver, "sharing");
   if (!sharing) {
     throw Error(Error::kRuntime, "The npu driver " + std::string(driver.name) +
                                      " cannot share memory between processes. Send tensor.cpu() instead.");
   }
   std::unique_lock lock(mutex_);
-  if (!HasRoom(size)) ReleaseUnused();
+  if (!HasRoom(size)) ReleaseUnused(lock);
   if (!HasRoom(size)) throw OutOfMemory(size);
   npukit_allocation* allocation;
   void* address = nullptr;
@@ -93,10 +93,12 @@ Block* CachingAllocator::AllocateShared(uint64_t size, Stream& stream, int given
 Block* CachingAllocator::HandOut(Block* block, uint64_t requested) {
   block->state = Block::kAllocated;
   block->requested = requested;
-  const Segment& segment = *block->segment;
+  Segment& segment = *block->segment;
+  segment.last_use = ++allocations_;
   for (const auto kind : {Stats::kAllocation, Stats::kActive}) Count(kind, segment, 1);
   for (const auto kind : {Stats::kAllocatedBytes, Stats::kActiveBytes}) Count(kind, segment, block->size);
   Count(Stats::kRequestedBytes, segment, requested);
+  peak_ = std::max(peak_, Current(Stats::kActiveBytes));
   return block;
 }
 
@@ -160,22 +162,28 @@ Block* CachingAllocator::Find(const void* pointer) {
 
 Block* CachingAllocator::TakeRecent(const Key& wanted) {
   for (Block*& block : recent_) {
-    if (block && block->size == wanted.size && block->segment->stream.id == wanted.stream &&
-        block->segment->graph_pool == wanted.graph_pool)
+    if (block && block->size == wanted.size && block->segment->stream.id == wanted.stream && !wanted.graph_pool)
       return std::exchange(block, nullptr);
   }
   return nullptr;
 }
 
-Block* CachingAllocator::Carve(const Key& wanted, Stream& stream) {
+Block* CachingAllocator::Carve(const Key& wanted, Stream& stream, Lock& lock) {
   Block* block = TakeFree(wanted);
-  if (!block) MergeRecent(), block = TakeFree(wanted);
-  if (!block) block = Grow(wanted, stream, false);
+  if (!block) {
+    MergeRecent();
+    block = TakeFree(wanted);
+  }
+  if (!block) {
+    Trim(SegmentSize(wanted.size), lock);
+    block = Grow(wanted, stream, false);
+  }
   if (!block) {
     ++stats_.retries;
-    CollectFinished(true);
+    AwaitUsers(lock);
     MergeRecent();
-    if (!(block = TakeFree(wanted))) ReleaseSegments();
+    block = TakeFree(wanted);
+    if (!block) ReleaseUnused(lock);
     if (!block) block = Grow(wanted, stream, false);
     if (!block) block = Grow(wanted, stream, true);
   }
@@ -239,9 +247,9 @@ void CachingAllocator::Release(Block* block) {
   Count(Stats::kRequestedBytes, *block->segment, -block->requested);
   if (const Segment& segment = *block->segment; segment.descriptor >= 0) {
     close(segment.descriptor);
-    RemoveSegment(segment);
-    return void(segments_.erase(segment.address));
+    return RemoveSegment(segment);
   }
+  if (block->segment->graph_pool) return RetireIfOrphaned(*Merge(block)->segment);
   block->state = Block::kRecent;
   if (block->segment->pool == Stats::kSmall) {
     const auto vacant = std::ranges::find(recent_, nullptr);
@@ -256,8 +264,8 @@ void CachingAllocator::MergeRecent() {
   }
 }
 
-// Makes a block free, together with its free neighbours.
-void CachingAllocator::Merge(Block* block) {
+// Makes a block free, together with its free neighbours, and gives the whole.
+Block* CachingAllocator::Merge(Block* block) {
   block->state = Block::kFree;
   for (Block* neighbour : {block->after, block->before}) {
     if (!neighbour || neighbour->state != Block::kFree) continue;
@@ -268,6 +276,7 @@ void CachingAllocator::Merge(Block* block) {
     std::pmr::polymorphic_allocator(&nodes_).delete_object(neighbour);
   }
   Offer(block);
+  return block;
 }
 
 void CachingAllocator::Offer(Block* block) {
@@ -284,13 +293,6 @@ void CachingAllocator::Withdraw(Block* block) {
   Count(Stats::kInactiveSplitBytes, *block->segment, -block->size);
 }
 
-void CachingAllocator::CollectFinished(bool wait) {
-  std::erase_if(awaiting_, [&](Block* block) {
-    const bool is_held = block->segment->descriptor >= 0 && block->segment->graphs > 0;
-    return !is_held && block->users.Finished(wait) && (Release(block), true);
-  });
-}
-
 void CachingAllocator::RemoveSegment(const Segment& segment) {
   Notify(&Observer::SegmentRemoved, *segment.first);
   std::pmr::polymorphic_allocator(&nodes_).delete_object(segment.first);
@@ -298,29 +300,7 @@ void CachingAllocator::RemoveSegment(const Segment& segment) {
   if (!device_.info.host_addressable) munmap(segment.address, segment.size);
   Count(Stats::kSegment, segment, -1);
   Count(Stats::kReservedBytes, segment, -segment.size);
-}
-
-void CachingAllocator::ReleaseSegments() {
-  std::erase_if(segments_, [&](const auto& entry) {
-    const Segment& segment = entry.second;
-    if (segment.first->state != Block::kFree || segment.first->after || segment.graphs > 0) return false;
-    // A graph's tensors belong to whichever streams replay it.
-    segment.graph_pool ? device_.DrainPublicStreams() : segment.stream.Drain();
-    Withdraw(segment.first);
-    RemoveSegment(segment);
-    return true;
-  });
-}
-
-void CachingAllocator::EmptyCache() {
-  std::lock_guard lock(mutex_);
-  ReleaseUnused();
-}
-
-void CachingAllocator::ReleaseUnused() {
-  CollectFinished(true);
-  MergeRecent();
-  ReleaseSegments();
+  segments_.erase(segments_.find(segment.address));
 }
 
 MemoryStats CachingAllocator::stats() {

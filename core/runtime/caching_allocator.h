@@ -4,6 +4,7 @@
 #include <map>
 #include <memory_resource>
 #include <mutex>
+#include <set>
 
 #include "core/runtime/memory_stats.h"
 #include "core/runtime/stream.h"
@@ -25,11 +26,13 @@ struct Segment {
   int descriptor = -1;      // If it is shared with other processes. Such a segment is one block, and is never reused.
   uint64_t graph_pool = 0;  // If only the captures that name this pool allocate from it.
   int graphs = 0;           // How many have steps that use it.
+  std::set<Stream*> replayed_on = {};  // By graphs that are gone.
+  uint64_t last_use = 0;               // The number of the last allocation from it.
 };
 
 // Part of a segment.
 struct Block {
-  enum State { kFree, kAllocated, kAwaitingUsers, kRecent };
+  enum State { kFree, kAllocated, kAwaitingUsers, kRecent, kRetired };
 
   std::byte* address() const { return segment->address + offset; }
   Location location() const { return {&segment->device, segment->allocation, offset}; }
@@ -58,6 +61,7 @@ struct SegmentView {
 };
 
 // A freed block goes straight back to its stream's pool, since later work on that stream comes after its last use.
+// No wait happens with the allocator locked: a segment is retired, and goes back to the driver once its users are done.
 class NPUKIT_API CachingAllocator {
  public:
   explicit CachingAllocator(Device& device) : device_(device) {}
@@ -76,6 +80,10 @@ class NPUKIT_API CachingAllocator {
   std::vector<Stream*> UsersOf(const Block& block);
   // Counts a graph in or out. While there is one, the segment does not go back to the driver.
   void Hold(const npukit_allocation* allocation, int change);
+  // A pool's memory goes back to the driver when the last graph that shares it is gone.
+  void AddGraph(uint64_t pool);
+  // Undoes AddGraph, and a Hold of each allocation. The graph's replays may still be queued on the streams.
+  void DropGraph(uint64_t pool, const std::set<const npukit_allocation*>& held, const std::set<Stream*>& replayed_on);
   std::vector<SegmentView> Segments();
 
   void EmptyCache();
@@ -86,6 +94,8 @@ class NPUKIT_API CachingAllocator {
   void SetFraction(double fraction);
 
  private:
+  using Lock = std::unique_lock<std::mutex>;
+
   struct Key {
     int stream;
     MemoryStats::Pool pool;
@@ -96,7 +106,7 @@ class NPUKIT_API CachingAllocator {
   static Key KeyOf(const Block& block);
 
   Block* TakeRecent(const Key& wanted);
-  Block* Carve(const Key& wanted, Stream& stream);
+  Block* Carve(const Key& wanted, Stream& stream, Lock& lock);
   Block* TakeFree(const Key& wanted);
   Block* Grow(const Key& wanted, Stream& stream, bool exactly);
   Block* AddSegment(npukit_allocation* allocation, void* address, uint64_t size, MemoryStats::Pool pool,
@@ -104,13 +114,21 @@ class NPUKIT_API CachingAllocator {
   void RemoveSegment(const Segment& segment);
   Block* HandOut(Block* block, uint64_t requested);
   void Release(Block* block);
-  void Merge(Block* block);
+  Block* Merge(Block* block);
   void MergeRecent();
   void Offer(Block* block);
   void Withdraw(Block* block);
-  void CollectFinished(bool wait);
-  void ReleaseSegments();
-  void ReleaseUnused();
+
+  // In segment_release.cc.
+  void CollectFinished();
+  void AwaitUsers(Lock& lock);
+  void Retire(Segment& segment);
+  void RetireIfOrphaned(Segment& segment);
+  std::vector<Segment*> UnusedSegments();
+  void ReleaseUnused(Lock& lock);
+  // Keeps reserved memory near the peak in use, before a segment of this size is added.
+  void Trim(uint64_t size, Lock& lock);
+
   void Count(MemoryStats::Kind kind, const Segment& segment, int64_t amount) {
     stats_.stats[kind][MemoryStats::kAll].Change(amount);
     stats_.stats[kind][segment.pool].Change(amount);
@@ -129,6 +147,11 @@ class NPUKIT_API CachingAllocator {
   // The last few small blocks to be freed, not merged yet: the next op often wants the same size again.
   std::array<Block*, 4> recent_{};
   size_t next_recent_ = 0;
+  std::map<uint64_t, int> graphs_of_pool_;
+  uint64_t allocations_ = 0;
+  // Since the cache was last emptied: the most bytes in use, the largest segment that Trim gave back, and the bytes of
+  // segments no larger than that which were needed afterwards.
+  uint64_t peak_ = 0, largest_trimmed_ = 0, regrown_ = 0;
   MemoryStats stats_;
   std::atomic<double> fraction_{1};
 };

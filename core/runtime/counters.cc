@@ -51,7 +51,11 @@ std::map<std::string, uint64_t> Counts(std::atomic<uint64_t> Name::* counter) {
 
 void ResetCounts() {
   std::lock_guard lock(names.mutex);
-  for (Name& name : names.all) name.launches = 0, name.fallbacks = 0;
+  for (Name& name : names.all) {
+    name.launches = 0;
+    name.splits = 0;
+    name.fallbacks = 0;
+  }
 }
 
 FallbackPolicy CurrentFallbackPolicy() {

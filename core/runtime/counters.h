@@ -1,4 +1,4 @@
-// Names of ops and kernels, and how often each was launched or fell back.
+// Names of ops and kernels, and how often each was launched, was split or fell back.
 #pragma once
 
 #include <atomic>
@@ -12,7 +12,7 @@ namespace npukit::runtime {
 struct Name {
   std::string text;
   uint64_t id;  // Launches carry it, so that a fault found later can name its op.
-  std::atomic<uint64_t> launches{0}, fallbacks{0};
+  std::atomic<uint64_t> launches{0}, splits{0}, fallbacks{0};
   std::atomic<bool> warned{false};
 };
 

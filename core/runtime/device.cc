@@ -3,6 +3,8 @@
 #include <bit>
 #include <utility>
 
+#include "core/runtime/driver_library.h"
+
 namespace npukit::runtime {
 namespace {
 
@@ -41,7 +43,8 @@ Device::Device(const npukit_driver& driver, int index, uint32_t ordinal, bool la
       index(index),
       ordinal(ordinal),
       launch_blocking(launch_blocking),
-      info(Describe(driver, ordinal)) {}
+      info(Describe(driver, ordinal)),
+      timed_waits(FindExtension<npukit_timed_waits>(driver, "timed_waits")) {}
 
 Stream& Device::MakeStream(int id) {
   if (id < 0 || id >= std::ssize(streams_))
@@ -84,10 +87,12 @@ void Device::PostFault(const npukit_fault& fault) {
   if (fault.kind && !posted_.kind) posted_ = fault, has_failure_ = true;
 }
 
-void Device::DrainPublicStreams() const {
-  for (const Stream* stream : std::span(streams_).first(kFirstPrivateStream)) {
-    if (stream) stream->Drain();
+std::vector<Stream*> Device::PublicStreams() const {
+  std::vector<Stream*> made;
+  for (Stream* stream : std::span(streams_).first(kFirstPrivateStream)) {
+    if (stream) made.push_back(stream);
   }
+  return made;
 }
 
 void Device::Synchronize() {

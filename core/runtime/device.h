@@ -34,8 +34,8 @@ class NPUKIT_API Device {
   void PostFailure(std::string text);
   // Likewise for a fault that the host met on the device's behalf.
   void PostFault(const npukit_fault& fault);
-  // Waits for the streams that a program can name.
-  void DrainPublicStreams() const;
+  // The streams that a program can name, of those that have been made.
+  std::vector<Stream*> PublicStreams() const;
 
   std::string label() const { return "npu:" + std::to_string(index); }
 
@@ -44,6 +44,7 @@ class NPUKIT_API Device {
   const uint32_t ordinal;  // As the driver counts.
   const bool launch_blocking;
   const npukit_device_info info;
+  const npukit_timed_waits* const timed_waits;  // Null if the driver has none.
   CachingAllocator allocator{*this};
   Launcher launcher{*this};
 

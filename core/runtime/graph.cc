@@ -57,14 +57,18 @@ uint64_t Graph::NewPool() {
   return ++count;
 }
 
-Graph::Graph(Stream& stream, uint64_t pool) : device(stream.device), pool(pool) { Join(stream); }
+Graph::Graph(Stream& stream, uint64_t pool) : device(stream.device), pool(pool) {
+  Join(stream);
+  device.allocator.AddGraph(pool);
+}
 
 Graph::~Graph() {
   End();
   if (!IsRunning()) return;
   try {
-    for (const Stream* stream : replaying_) stream->Drain();
-    for (const auto& [allocation, _] : held_) device.allocator.Hold(allocation, -1);
+    std::set<const npukit_allocation*> held;
+    for (const auto& [allocation, _] : held_) held.insert(allocation);
+    device.allocator.DropGraph(pool, held, replaying_);
   } catch (const std::exception&) {
     // The device is lost, which the next call reports.
   }

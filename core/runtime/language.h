@@ -1,7 +1,8 @@
-// What the runtime asks of the language that calls it: where a call came from, and how to warn.
+// What the runtime asks of the language that calls it: where a call came from, how to warn, and how to wait.
 #pragma once
 
 #include <compare>
+#include <functional>
 #include <vector>
 
 #include "core/runtime/error.h"
@@ -24,5 +25,12 @@ using CallStack = std::vector<Frame>;  // The innermost frame first.
 // This may wait for the interpreter's lock, so its caller holds none of the runtime's.
 NPUKIT_API extern CallStack (*current_stack)();
 NPUKIT_API extern void (*warn)(const std::string& text);
+
+// Runs a call that may block, and lets the interpreter's other threads run meanwhile.
+NPUKIT_API extern void (*run_blocking)(const std::function<void()>& call);
+// Throws an Interrupted if the user has asked this thread's work to stop. Either may wait for the interpreter's lock.
+NPUKIT_API extern void (*check_interrupt)();
+// Whether this thread works for another, which cannot be interrupted until it is done. Autograd's threads do.
+NPUKIT_API extern bool (*works_for_another_thread)();
 
 }  // namespace npukit::runtime

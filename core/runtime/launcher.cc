@@ -2,8 +2,10 @@
 
 #include <bit>
 
+#include "core/runtime/cost.h"
 #include "core/runtime/graph.h"
 #include "core/runtime/splitter.h"
+#include "core/vm/float_mode.h"
 #include "core/vm/program.h"
 
 namespace npukit::runtime {
@@ -99,6 +101,7 @@ bool Launcher::Launch(Stream& stream, Name& op, const std::shared_ptr<const Exec
                 .parallel_rank = launch.parallel_rank});
   } else if (!TryLaunch(stream, op, *executable, launch).empty()) {
     CheckSplits(device_, op, program, launch);
+    ++op.splits;
     return LaunchSplit(stream, op, program, launch);
   }
   return !executable->traits.nondeterministic;
@@ -108,13 +111,15 @@ std::string Launcher::TryLaunch(Stream& stream, Name& op, const Executable& exec
   if (!executable.refusal.empty()) return executable.refusal;
   const Work work = {Work::kProgram,      op,     op, stream, {launch.buffers, executable.program.buffer_count}, {},
                      &executable.program, &launch};
-  const npukit_status status =
-      Observed(work, [&] { return device_.driver.launch_program(stream.handle, executable.handle.get(), &launch); });
+  const npukit_status status = Observed(work, [&] {
+    const vm::DefaultFloatMode mode;  // The driver may do the work in this thread.
+    return device_.driver.launch_program(stream.handle, executable.handle.get(), &launch);
+  });
   if (status.code == NPUKIT_DECLINED)
     return std::string("the driver declined to launch it: ") + (status.message ? status.message : "no reason");
   Check(status, "launch a program");
   op.launches.fetch_add(1, std::memory_order_relaxed);
-  stream.Submitted();
+  stream.Submitted(CostOf(executable.program, launch));
   return {};
 }
 
@@ -130,6 +135,7 @@ std::shared_ptr<const Plan> Launcher::Prepare(const npukit_kernel& kernel) {
     }
     auto prepared = std::make_shared<Plan>();
     prepared->name = &Intern(kernel.name);
+    prepared->cost = CostOf(kernel);
     if ((prepared->refusal = MissingDType(dtypes)).empty()) {
       npukit_plan* handle = nullptr;
       const npukit_status status = driver.prepare_kernel(device_.ordinal, &kernel, &handle, &prepared->traits);
@@ -155,10 +161,13 @@ void Launcher::Launch(Stream& stream, Name& op, const std::shared_ptr<const Plan
     workspace.reset(device_.allocator.Allocate(size, stream));
     launch.workspace = {workspace->segment->allocation, workspace->offset, size, NPUKIT_READ | NPUKIT_WRITE, 0};
   }
-  const auto submit = [&] { return device_.driver.launch_kernel(stream.handle, plan->handle.get(), &launch); };
+  const auto submit = [&] {
+    const vm::DefaultFloatMode mode;
+    return device_.driver.launch_kernel(stream.handle, plan->handle.get(), &launch);
+  };
   Check(Observed({Work::kKernel, op, *plan->name, stream, buffers}, submit), "launch a kernel");
   plan->name->launches.fetch_add(1, std::memory_order_relaxed);
-  stream.Submitted();
+  stream.Submitted(plan->cost);
 }
 
 }  // namespace npukit::runtime

@@ -24,6 +24,7 @@ struct Executable : Prepared<npukit_executable> {
 
 struct Plan : Prepared<npukit_plan> {
   Name* name;
+  double cost;
 };
 
 // Launches on one device. A program is known by its instructions and a plan by its request, so callers keep no keys.

@@ -8,15 +8,15 @@ namespace npukit::runtime {
 
 void* PinnedAllocator::Allocate(uint64_t requested) {
   const uint64_t size = std::bit_ceil(std::clamp<uint64_t>(requested, 4096, uint64_t{1} << 62));
-  std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   void* address = nullptr;
   if (const auto oldest = cached_.lower_bound(size);
-      oldest != cached_.end() && oldest->first == size && oldest->second->users.Finished(false)) {
+      oldest != cached_.end() && oldest->first == size && oldest->second->users.Finished()) {
     address = cached_.extract(oldest).mapped()->address;
   } else {
     npukit_status status = driver_.allocate_pinned(size, &address);
     if (status.code == NPUKIT_OUT_OF_MEMORY) {
-      ReleaseCached();
+      ReleaseCached(lock);
       status = driver_.allocate_pinned(size, &address);
     }
     Check(status, ("allocate " + FormatSize(size) + " of pinned memory").c_str());
@@ -73,10 +73,13 @@ PinnedAllocator::Block* PinnedAllocator::Find(const void* pointer) {
   return address < block.address + block.size ? &block : nullptr;
 }
 
-void PinnedAllocator::ReleaseCached() {
+void PinnedAllocator::ReleaseCached(std::unique_lock<std::mutex>& lock) {
+  Events uses;
+  for (const auto& [_, block] : cached_) std::ranges::copy(block->users.events(), std::back_inserter(uses));
+  AwaitUnlocked(uses, lock);
   std::erase_if(cached_, [&](const auto& entry) {
     const auto [size, block] = entry;
-    if (!block->users.Finished(true)) return false;
+    if (!block->users.Finished()) return false;
     driver_.deallocate_pinned(block->address, size);
     stats_.allocations.Change(-1);
     stats_.allocated_bytes.Change(-size);
@@ -86,8 +89,8 @@ void PinnedAllocator::ReleaseCached() {
 }
 
 void PinnedAllocator::EmptyCache() {
-  std::lock_guard lock(mutex_);
-  ReleaseCached();
+  std::unique_lock lock(mutex_);
+  ReleaseCached(lock);
 }
 
 PinnedStats PinnedAllocator::stats() {

@@ -38,7 +38,7 @@ class NPUKIT_API PinnedAllocator {
   };
 
   Block* Find(const void* address);
-  void ReleaseCached();
+  void ReleaseCached(std::unique_lock<std::mutex>& lock);
 
   const npukit_driver& driver_;
   std::mutex mutex_;

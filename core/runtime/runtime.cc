@@ -54,7 +54,8 @@ void Open() {
   state.driver = LoadDriver(settings.driver);
   if (!settings.profile.name.empty()) state.driver = WithProfile(state.driver, settings.profile);
   if (settings.injects_faults) state.driver = WithFaults(state.driver);
-  const npukit_options options = {sizeof options, settings.devices, settings.threads, 0};
+  const npukit_options options = {
+      sizeof options, settings.devices, settings.threads, 0, settings.cores.data(), uint32_t(settings.cores.size()), 0};
   uint32_t count = 0;
   if (const npukit_status status = state.driver.open(&options, &count); status.code != NPUKIT_OK) {
     throw Error(Error::kNoDriver,

@@ -26,6 +26,7 @@ struct Settings {
   std::optional<std::vector<uint32_t>> visible_devices;
   bool launch_blocking = false, sanitizer = false, report = false, injects_faults = false;
   Profile profile;
+  std::vector<uint32_t> cores = {};  // For the driver's threads. With none, they inherit their creator's.
 };
 
 }  // namespace npukit::runtime

@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "core/vm/float_mode.h"
 #include "core/vm/interpreter.h"
 
 namespace npukit::runtime {
@@ -130,6 +131,7 @@ void Steps::Interpret(const npukit_program& program, const npukit_launch& launch
       memory.push_back(staged.emplace_back(buffer.extent).data());
       stream_.CopyToHost(memory.back(), At(buffer), buffer.extent, false);
     }
+    const vm::DefaultFloatMode mode;
     const npukit_fault fault = vm::Interpret(program, launch, memory.data());
     for (size_t i = 0; i < buffers.size(); ++i) {
       if (buffers[i].access & NPUKIT_WRITE) stream_.CopyToDevice(At(buffers[i]), memory[i], buffers[i].extent);

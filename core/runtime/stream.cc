@@ -1,16 +1,29 @@
 #include "core/runtime/stream.h"
 
 #include <algorithm>
+#include <thread>
 
+#include "core/runtime/cost.h"
 #include "core/runtime/delay.h"
 #include "core/runtime/device.h"
 #include "core/runtime/graph.h"
 #include "core/runtime/language.h"
 #include "core/runtime/pinned_allocator.h"
 #include "core/runtime/runtime.h"
+#include "core/runtime/waiting.h"
 
 namespace npukit::runtime {
 namespace {
+
+using Clock = std::chrono::steady_clock;
+
+// A driver without timed waits is polled: at first without sleeping, and then after sleeps that add little to the wait.
+constexpr std::chrono::microseconds kLongestSpin{200}, kLongestSleep{2000};
+constexpr int kWaitPerSleep = 32;
+
+// A driver may make the caller wait for the stream before it reads a pageable source. Past this size the runtime does
+// that for it, since only its own waits can be interrupted.
+constexpr uint64_t kLargestQueuedUpload = 256 << 10;
 
 npukit_stream* CreateStream(const Device& device, int priority) {
   npukit_stream* handle;
@@ -46,8 +59,9 @@ Graph* Event::capture() const {
 
 void Event::Record(Stream& stream) {
   captured_on_ = &stream, captured_in_ = stream.capture.load();
-  Mark(stream);
+  run_blocking([&] { Mark(stream); });
   Notify(&Observer::Recorded, *this, stream);
+  stream.backlog_.Add(0);
 }
 
 bool Event::Poll() const {
@@ -55,19 +69,45 @@ bool Event::Poll() const {
   return Query() && (Notify(&Observer::SawEvent, *this), true);
 }
 
-void Event::Mark(Stream& stream) { Check(device.driver.record_event(stream.handle, handle_), "record an event"); }
+void Event::Mark(const Stream& stream) { Check(device.driver.record_event(stream.handle, handle_), "record an event"); }
 
 bool Event::Query() const {
   Start();
+  return HasHappened();
+}
+
+bool Event::HasHappened() const {
   int32_t done;
   Check(device.driver.query_event(handle_, &done), "query an event");
   return done;
 }
 
-void Event::Drain() const {
-  Start();
-  Check(device.driver.synchronize_event(handle_), "wait for an event");
+bool Event::DrainUntil(Clock::time_point deadline) const {
+  if (Query()) return true;
+  const Clock::time_point start = Clock::now();
+  bool has_happened = false;
+  WaitInterruptibly([&](std::chrono::nanoseconds patience) {
+    const Clock::time_point end = std::min(Clock::now() + patience, deadline);
+    for (Clock::time_point now = Clock::now(); now < end && !has_happened; now = Clock::now()) {
+      Nap(end - now, now - start);
+      has_happened = HasHappened();
+    }
+    return has_happened || end == deadline;
+  });
+  return has_happened;
 }
+
+void Event::Nap(std::chrono::nanoseconds patience, std::chrono::nanoseconds waited) const {
+  if (device.timed_waits) {
+    Check(device.timed_waits->await_event(handle_, patience.count()), "wait for an event");
+  } else if (waited < kLongestSpin) {
+    std::this_thread::yield();
+  } else {
+    std::this_thread::sleep_for(std::min<std::chrono::nanoseconds>(waited / kWaitPerSleep, kLongestSleep));
+  }
+}
+
+void Event::Block() const { Check(device.driver.synchronize_event(handle_), "wait for an event"); }
 
 void Event::Synchronize() const {
   if (capture()) captured_on_.load()->RefuseCapture("A wait for the device (Event.synchronize)");
@@ -98,7 +138,19 @@ bool Stream::Query() const {
   return done;
 }
 
-void Stream::Drain() const { Check(device.driver.synchronize_stream(handle), "wait for a stream"); }
+void Stream::Drain() const {
+  if (Query()) return;
+  const uint64_t length = backlog_.length();
+  Event end(device);
+  end.Mark(*this);
+  end.Drain();
+  // A driver may show the event a moment before it shows the stream as idle.
+  if (backlog_.length() == length) Block();
+}
+
+void Stream::Block() const {
+  run_blocking([&] { Check(device.driver.synchronize_stream(handle), "wait for a stream"); });
+}
 
 bool Stream::Poll() const {
   if (capture) RefuseCapture("Stream.query");
@@ -130,8 +182,9 @@ std::string Stream::label() const { return "stream " + std::to_string(id) + " of
 
 void Stream::Wait(const Event& event) {
   if (Graph* graph = event.capture()) return graph->Join(*this);
-  Check(device.driver.wait_event(handle, event.handle_), "wait for an event");
+  run_blocking([&] { Check(device.driver.wait_event(handle, event.handle_), "wait for an event"); });
   Notify(&Observer::Awaited, *this, event);
+  backlog_.AddWait();
 }
 
 void Stream::Wait(Stream& other) {
@@ -142,7 +195,8 @@ void Stream::Wait(Stream& other) {
 
 void Stream::Sleep(std::chrono::nanoseconds duration) {
   asleep_until_ = std::max(asleep_until_.load(), std::chrono::steady_clock::now()) + duration;
-  DelayStream(device.driver, device.ordinal, handle, asleep_until_);
+  run_blocking([&] { DelayStream(device.driver, device.ordinal, handle, asleep_until_); });
+  backlog_.AddWait();
 }
 
 void Stream::CopyToDevice(Location target, const void* source, uint64_t size) {
@@ -154,12 +208,13 @@ void Stream::CopyToDevice(Location target, const void* source, uint64_t size) {
     if (!pinned) RefuseCapture("A copy from memory that is not pinned");
     return graph->Add({.kind = Work::kCopyToDevice, .op = &name, .buffers = {buffer}, .pinned = Pinned().Hold(source)});
   }
+  if (!pinned && size > kLargestQueuedUpload) Drain();
   const auto copy = [&] {
     return device.driver.copy_to_device(handle, target.allocation, target.offset, source, size, pinned);
   };
   Check(Observed({Work::kCopyToDevice, name, name, *this, {&buffer, 1}, HostBytes(source, pinned ? size : 0)}, copy),
         "copy to the device");
-  Submitted();
+  Submitted(CostOfCopy(size));
 }
 
 void Stream::CopyToHost(void* target, Location source, uint64_t size, bool non_blocking) {
@@ -172,10 +227,20 @@ void Stream::CopyToHost(void* target, Location source, uint64_t size, bool non_b
   if (Graph* graph = capture)
     return graph->Add({.kind = Work::kCopyToHost, .op = &name, .buffers = {buffer}, .pinned = Pinned().Hold(target)});
   const auto copy = [&] { return device.driver.copy_to_host(handle, target, source.allocation, source.offset, size); };
-  Check(Observed({Work::kCopyToHost, name, name, *this, {&buffer, 1}, HostBytes(target, queued ? size : 0)}, copy),
-        "copy to the host");
-  if (queued) return Submitted();
-  TimeWait(kWhy, [&] { Drain(); });
+  const auto submit = [&] {
+    Check(Observed({Work::kCopyToHost, name, name, *this, {&buffer, 1}, HostBytes(target, queued ? size : 0)}, copy),
+          "copy to the host");
+  };
+  if (queued) {
+    submit();
+    return Submitted(CostOfCopy(size));
+  }
+  // An interrupt frees the target, so the copy is queued only when nothing is left before it.
+  TimeWait(kWhy, [&] {
+    Drain();
+    submit();
+    if (!Query()) Block();
+  });
   Notify(&Observer::SawStream, *this);
   device.RaiseFault();
 }
@@ -194,7 +259,7 @@ void Stream::CopyOnDevice(Location target, Location source, uint64_t size) {
   });
   if (status.code != NPUKIT_DECLINED) {
     Check(status, "copy on the device");
-    return Submitted();
+    return Submitted(CostOfCopy(size));
   }
   // The devices cannot reach each other, so the data goes through the host.
   Drain();
@@ -205,8 +270,18 @@ void Stream::CopyOnDevice(Location target, Location source, uint64_t size) {
   Wait(upload);
 }
 
-void Stream::Submitted() const {
-  if (device.launch_blocking) Drain(), device.RaiseFault();
+void Stream::Submitted(double cost) {
+  backlog_.Add(cost);
+  if (!device.launch_blocking) return;
+  Drain();
+  device.RaiseFault();
+}
+
+void AwaitUnlocked(const Events& events, std::unique_lock<std::mutex>& lock, Clock::time_point deadline) {
+  if (events.empty()) return;
+  lock.unlock();
+  for (const auto& event : events) event->DrainUntil(deadline);
+  lock.lock();
 }
 
 void Users::Add(Stream& stream) {
@@ -214,14 +289,15 @@ void Users::Add(Stream& stream) {
 }
 
 bool Users::Close() {
-  for (Stream* stream : streams_) events_.emplace_back(std::make_unique<Event>(stream->device))->Mark(*stream);
+  for (const Stream* stream : streams_) {
+    const auto event = std::make_shared<Event>(stream->device);
+    event->Mark(*stream);
+    events_.push_back(event);
+  }
   return !events_.empty();
 }
 
-bool Users::Finished(bool wait) {
-  for (const Stream* stream : streams_) {
-    if (wait) stream->Drain();
-  }
+bool Users::Finished() {
   if (!std::ranges::all_of(events_, &Event::Query)) return false;
   streams_.clear();
   events_.clear();

@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include "core/runtime/backlog.h"
 #include "core/runtime/observer.h"
 
 namespace npukit::runtime {
@@ -22,7 +23,8 @@ struct Location {
 NPUKIT_API extern std::atomic<int> sync_debug_mode;
 
 // Record, Poll and Synchronize are a program's: observers see them, and a capture refuses a wait. Mark, Query and Drain
-// are the same for the runtime's own use, and Drain leaves a fault for the next call that raises one.
+// are the same for the runtime's own use, and Drain leaves a fault for the next call that raises one. Waits and
+// submissions can be interrupted, as waiting.h says; a submission has then been queued.
 class NPUKIT_API Event {
  public:
   explicit Event(Device& device);
@@ -32,9 +34,13 @@ class NPUKIT_API Event {
   void Record(Stream& stream);
   bool Poll() const;
   void Synchronize() const;
-  void Mark(Stream& stream);
+  void Mark(const Stream& stream);
   bool Query() const;
-  void Drain() const;
+  void Drain() const { DrainUntil(std::chrono::steady_clock::time_point::max()); }
+  // Returns whether it has happened.
+  bool DrainUntil(std::chrono::steady_clock::time_point deadline) const;
+  // For a wait that is known to be short. It cannot be interrupted, so the caller may hold a lock.
+  void Block() const;
   // Once armed, it happens when another thread signals it. That lets a stream wait for the host.
   void Arm();
   void Signal() noexcept;
@@ -47,6 +53,9 @@ class NPUKIT_API Event {
   friend Stream;
   // The graph that it was recorded in, while that is still being captured.
   Graph* capture() const;
+  bool HasHappened() const;
+  // Waits for no more than `patience`, and perhaps for less.
+  void Nap(std::chrono::nanoseconds patience, std::chrono::nanoseconds waited) const;
 
   npukit_event* handle_;
   std::atomic<const Stream*> captured_on_{nullptr};
@@ -78,8 +87,8 @@ class NPUKIT_API Stream {
   void CopyToHost(void* target, Location source, uint64_t size, bool non_blocking);
   void CopyOnDevice(Location target, Location source, uint64_t size);
 
-  // Follows each launch and copy, for NPUKIT_LAUNCH_BLOCKING.
-  void Submitted() const;
+  // Follows each launch and copy. It waits if the backlog is full, and under NPUKIT_LAUNCH_BLOCKING.
+  void Submitted(double cost = 0);
 
   std::string label() const;
 
@@ -89,6 +98,10 @@ class NPUKIT_API Stream {
   std::atomic<Graph*> capture{nullptr};  // While it is set, work goes there and not to the driver.
 
  private:
+  friend Event;
+  void Block() const;
+
+  Backlog backlog_{*this};
   std::atomic<std::chrono::steady_clock::time_point> asleep_until_{};
 };
 
@@ -101,6 +114,12 @@ void TimeWait(const char* why, const Wait& wait) {
   Notify(&Observer::HostWaited, why, std::chrono::steady_clock::now() - start);
 }
 
+using Events = std::vector<std::shared_ptr<const Event>>;
+
+// Waits for the events with the lock released, but not past the deadline. After a throw, it stays released.
+void AwaitUnlocked(const Events& events, std::unique_lock<std::mutex>& lock,
+                   std::chrono::steady_clock::time_point deadline = std::chrono::steady_clock::time_point::max());
+
 // Keeps memory from being reused until the streams that were said to use it are done with it.
 class Users {
  public:
@@ -108,12 +127,13 @@ class Users {
   void Remove(Stream& stream) { std::erase(streams_, &stream); }
   // Notes how far each of the streams has to get. Returns whether there is any.
   bool Close();
-  bool Finished(bool wait);
+  bool Finished();
+  const Events& events() const { return events_; }
   const std::vector<Stream*>& streams() const { return streams_; }
 
  private:
   std::vector<Stream*> streams_;
-  std::vector<std::unique_ptr<Event>> events_;
+  Events events_;
 };
 
 }  // namespace npukit::runtime

@@ -44,25 +44,28 @@ void Timeline::Submitted(const Work& work, bool accepted) noexcept try {
   entry.mapped().end = MarkOn(work.stream);
   entry.mapped().span.returned = Now();
   closed_.push_back(std::move(entry.mapped()));
-  if (closed_.size() % kBatch == 0) Collect(false);
+  if (closed_.size() % kBatch == 0) Collect();
 } catch (const std::exception&) {
   // The device is lost, which the next call reports.
 }
 
 void Timeline::Flush() {
-  std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
+  Events ends;
+  for (const Pending& pending : closed_) ends.push_back(pending.end);
   try {
-    Collect(true);
+    AwaitUnlocked(ends, lock);
+    Collect();
   } catch (const Error&) {
+    if (!lock) lock.lock();
     closed_.clear();  // The device is lost, and its times with it.
   }
   offsets_.clear();  // The clocks drift apart.
 }
 
-void Timeline::Collect(bool wait) {
+void Timeline::Collect() {
   for (; !closed_.empty(); closed_.pop_front()) {
     auto& [span, start, end] = closed_.front();
-    if (wait) end->Drain();
     if (!end->Query()) return;
     const int64_t first = start->Time(), last = end->Time();
     span.start = std::max(first + ClockOffset(start->device), span.called);
@@ -79,7 +82,7 @@ int64_t Timeline::ClockOffset(Device& device) {
   for (int i = 0; i < 5; ++i) {
     const int64_t before = Now();
     const auto event = MarkOn(idle);
-    event->Drain();
+    event->Block();
     const int64_t after = Now();
     by_error[after - before] = before + (after - before) / 2 - event->Time();
   }

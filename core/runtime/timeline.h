@@ -36,10 +36,10 @@ class NPUKIT_API Timeline final : public Observer {
  private:
   struct Pending {
     Span span;
-    std::unique_ptr<Event> start, end;
+    std::shared_ptr<Event> start, end;
   };
 
-  void Collect(bool wait);
+  void Collect();
   int64_t ClockOffset(Device& device);
 
   const std::function<void(const Span&)> take_;

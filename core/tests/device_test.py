@@ -11,6 +11,7 @@ import torch.nn.functional as F
 
 import npukit  # noqa: F401
 from _npukit import runtime
+from core.tests.support import output_of
 
 MIB = 1 << 20
 LONG = 300_000_000  # Cycles of _sleep: far longer than the lines that follow it take.
@@ -175,6 +176,15 @@ def test_an_index_out_of_range_names_the_op(name):
     assert x[:9].min() == 1
 
 
+@pytest.mark.parametrize(
+    ("offsets", "message"),
+    [([0, 2, 1], "must not decrease"), ([0, -1, 2], "must not decrease"), ([0.0, 2.0], "must be int32 or int64")],
+)
+def test_bad_offsets_of_bags_raise(offsets, message):
+    with pytest.raises(RuntimeError, match=message):
+        F.embedding_bag(torch.arange(3).npu(), torch.randn(5, 1).npu(), torch.tensor(offsets).npu()).cpu()
+
+
 def test_other_errors_of_queued_work():
     x = torch.arange(3, device="npu")
     with pytest.raises(RuntimeError, match="remainder on npu:0: ZeroDivisionError"):
@@ -239,3 +249,18 @@ def test_there_is_no_second_device():
         with pytest.raises(RuntimeError, match="There is no npu:1, as the device count is 1"):
             use()
     assert torch.npu.current_device() == 0
+
+
+def test_flushing_denormals_on_the_cpu_changes_no_launch():
+    # In a new process, whose threads start while the mode is on. Small launches run in the caller.
+    program = """
+        tiny = torch.full((1 << 22,), 1e-40).npu()
+        assert torch.set_flush_denormal(True)
+        results = []
+        for x in (tiny[:16], tiny):
+            torch.npu.synchronize()
+            results += [x * 2, x.view(-1, 4) @ torch.ones(4, 4, device="npu")]
+        assert torch.tensor([1e-38]).div(4).item() == 0, "the CPU must keep its mode"
+        print(*(int(result.view(torch.int32).count_nonzero()) for result in results))
+    """
+    assert output_of(program).split() == ["16", "16", str(1 << 22), str(1 << 22)]

@@ -3,6 +3,7 @@
 #include <fstream>
 
 #include "core/aten/device/bridge.h"
+#include "core/runtime/language.h"
 
 namespace npukit::aten {
 
@@ -47,7 +48,8 @@ Capture& NpuGraph::captured() const {
 }
 
 void NpuGraph::replay() {
-  Translated([&] { captured().Run(); });
+  // A replay may wait with the graph locked, so no other must wait for that lock with the GIL.
+  Translated([&] { runtime::run_blocking([&] { captured().Run(); }); });
 }
 
 void NpuGraph::debug_dump(const std::string& path) {

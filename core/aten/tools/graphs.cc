@@ -99,20 +99,14 @@ class Replayer {
 
 void BindGraphs(py::module_& m) {
   using Unlocked = py::call_guard<py::gil_scoped_release>;
-  // Destroying a graph waits for its replays, which may wait for another Python thread.
-  const auto destroy = [](NpuGraph* graph) {
-    std::optional<py::gil_scoped_release> unlocked;
-    if (PyGILState_Check() && !_Py_IsFinalizing()) unlocked.emplace();
-    delete graph;
-  };
   py::class_<NpuGraph, std::shared_ptr<NpuGraph>>(m, "Graph")
-      .def(py::init([=] { return std::shared_ptr<NpuGraph>(new NpuGraph, destroy); }))
+      .def(py::init<>())
       .def("begin", [](NpuGraph& graph, uint64_t pool) { graph.capture_begin({0, pool}); })
       .def("end", &NpuGraph::capture_end)
       .def("replay", &NpuGraph::replay, Unlocked())
-      .def("reset", &NpuGraph::reset, Unlocked())
+      .def("reset", &NpuGraph::reset)
       .def("pool", &NpuGraph::pool)
-      .def("dump", &NpuGraph::debug_dump);
+      .def("dump", &NpuGraph::debug_dump, Unlocked());
   m.def("new_pool", Capture::NewPool);
   py::class_<Replayer>(m, "Replayer")
       .def(py::init<std::shared_ptr<NpuGraph>, const std::vector<Tensor>&, const std::vector<Tensor>&>())

@@ -8,8 +8,10 @@
 #include <utility>
 
 #include "core/drivers/host/kernels/onednn.h"
+#include "core/drivers/host/memory_budget.h"
 #include "core/drivers/host/run_program.h"
 #include "core/drivers/host/stream.h"
+#include "core/drivers/host/threads.h"
 
 namespace host = npukit::host;
 
@@ -46,14 +48,13 @@ using std::to_string;
 constexpr double kInlineCost = 48 * 1024;
 // A pageable source of up to this many bytes is copied aside, so that the caller need not wait for the stream.
 constexpr uint64_t kLargestStagedCopy = 256 << 10;
-// Asking the kernel what is free takes longer than a smaller allocation does.
-constexpr uint64_t kLeastCheckedAllocation = 16 << 20;
 
 struct Driver {
   explicit Driver(const npukit_options& options)
-      : options(options), memory(MachineMemory() / options.devices), pool(options.threads), faults(options.devices) {}
+      : options(options), memory(budget.Total() / options.devices), pool(options.threads), faults(options.devices) {}
 
   const npukit_options options;
+  MemoryBudget budget;
   const uint64_t memory;
   Pool pool;
   Timeline timeline;
@@ -226,11 +227,14 @@ npukit_status Entry(Args... args) noexcept {
   }
 }
 
-void Open(const npukit_options* options, uint32_t* out_device_count) {
-  if (options->devices == 0 || options->threads == 0) throw Failure(NPUKIT_INVALID, "no devices or no threads");
+void Open(const npukit_options* given, uint32_t* out_device_count) {
+  npukit_options options{};  // An older runtime's is shorter.
+  std::memcpy(&options, given, std::min<size_t>(given->struct_size, sizeof options));
+  if (options.devices == 0 || options.threads == 0) throw Failure(NPUKIT_INVALID, "no devices or no threads");
   if (!onednn::Allows(dnnl::cpu_isa::avx512_core)) RuleOutAvx512();
-  driver = new Driver(*options);
-  *out_device_count = options->devices;
+  ChooseCores({options.cores, options.core_count});
+  driver = new Driver(options);
+  *out_device_count = options.devices;
 }
 
 void Close() {
@@ -253,10 +257,20 @@ void DescribeDevice(uint32_t device, npukit_device_info* info) {
   info->host_addressable = 1;
 }
 
+Failure CannotSpare(uint64_t size) {
+  return Failure(NPUKIT_OUT_OF_MEMORY, "the system cannot spare " + to_string(size) + " bytes");
+}
+
 std::byte* Map(uint64_t size, bool inherited) {
-  const bool fits = size < kLeastCheckedAllocation || size <= AvailableMemory();
-  if (std::byte* data = fits ? MapPages(size, inherited) : nullptr) return data;
-  throw Failure(NPUKIT_OUT_OF_MEMORY, "the system cannot spare " + to_string(size) + " bytes");
+  std::byte* data = driver->budget.HasRoom(size) ? MapPages(size, inherited) : nullptr;
+  if (!data) throw CannotSpare(size);
+  driver->budget.Add(data, size);
+  return data;
+}
+
+void Unmap(void* address, uint64_t size) {
+  driver->budget.Remove(address);
+  UnmapPages(address, size);
 }
 
 void Allocate(uint32_t device, uint64_t size, npukit_allocation** out_allocation, void** out_address) {
@@ -266,7 +280,7 @@ void Allocate(uint32_t device, uint64_t size, npukit_allocation** out_allocation
 }
 
 void Deallocate(npukit_allocation* allocation) {
-  UnmapPages(allocation->data, allocation->size);
+  Unmap(allocation->data, allocation->size);
   delete allocation;
 }
 
@@ -283,8 +297,7 @@ void OpenShared(uint32_t device, uint64_t size, int32_t descriptor, npukit_alloc
 
 void AllocateShared(uint32_t device, uint64_t size, int32_t* out_descriptor, npukit_allocation** out_allocation,
                     void** out_address) {
-  if (size > AvailableMemory())
-    throw Failure(NPUKIT_OUT_OF_MEMORY, "the system cannot spare " + to_string(size) + " bytes");
+  if (!driver->budget.HasRoom(size)) throw CannotSpare(size);
   if ((*out_descriptor = CreateSharedFile(size)) < 0)
     throw std::system_error(errno, std::generic_category(), "memfd_create");
   try {
@@ -293,6 +306,7 @@ void AllocateShared(uint32_t device, uint64_t size, int32_t* out_descriptor, npu
     close(*out_descriptor);
     throw;
   }
+  driver->budget.Add(*out_address, size);
 }
 
 void AllocatePinned(uint64_t size, void** out_address) { *out_address = Map(size, true); }
@@ -329,6 +343,10 @@ void CreateEvent(uint32_t device, npukit_event** out_event) {
 void RecordEvent(npukit_stream* stream, npukit_event* event) { stream->Mark(event->Renew()); }
 void ArmEvent(npukit_event* event) { event->Renew(); }
 void SynchronizeEvent(npukit_event* event) { Await(event->Get()); }
+
+void AwaitEvent(npukit_event* event, uint64_t nanoseconds) {
+  if (const auto moment = event->Get()) driver->timeline.Await(*moment, std::chrono::nanoseconds(nanoseconds));
+}
 
 void SignalEvent(npukit_event* event) {
   if (const auto moment = event->Get()) driver->timeline.Mark(*moment);
@@ -373,7 +391,10 @@ void PrepareKernel(uint32_t device, const npukit_kernel* kernel, npukit_plan** o
 
 const void* GetExtension(const char* name) {
   static constexpr npukit_sharing kSharing = {sizeof kSharing, 0, Entry<AllocateShared>, Entry<OpenShared>};
-  return std::string_view(name) == "sharing" ? &kSharing : nullptr;
+  static constexpr npukit_timed_waits kTimedWaits = {sizeof kTimedWaits, 0, Entry<AwaitEvent>};
+  if (std::string_view(name) == "sharing") return &kSharing;
+  if (std::string_view(name) == "timed_waits") return &kTimedWaits;
+  return nullptr;
 }
 
 constexpr npukit_driver kTable = {
@@ -386,7 +407,7 @@ constexpr npukit_driver kTable = {
     .allocate = Entry<Allocate>,
     .deallocate = Deallocate,
     .allocate_pinned = Entry<AllocatePinned>,
-    .deallocate_pinned = UnmapPages,
+    .deallocate_pinned = Unmap,
     .create_stream = Entry<CreateStream>,
     .destroy_stream = DestroyStream,
     .query_stream = Entry<QueryStream>,

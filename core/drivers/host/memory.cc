@@ -4,11 +4,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <cstring>
-#include <fstream>
 #include <new>
-#include <string>
 
 namespace npukit::host {
 namespace {
@@ -18,40 +15,7 @@ constexpr std::align_val_t kAlignment{64};
 
 uint64_t Align(uint64_t size, uint64_t page) { return (size + page - 1) & ~(page - 1); }
 
-// The least limit from a control group up to the root. An unlimited group says "max", which is no number.
-uint64_t LeastLimit(const std::string& root, std::string group, const std::string& file) {
-  uint64_t least = UINT64_MAX;
-  while (true) {
-    if (uint64_t limit; std::ifstream(root + group + "/" + file) >> limit) least = std::min(least, limit);
-    if (group.find('/') == std::string::npos) return least;
-    group.erase(group.rfind('/'));
-  }
-}
-
 }  // namespace
-
-uint64_t MachineMemory() {
-  uint64_t total = uint64_t(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
-  std::ifstream groups("/proc/self/cgroup");
-  for (std::string line; std::getline(groups, line);) {
-    const std::string group = line.substr(line.rfind(':') + 1);
-    if (line.starts_with("0::")) total = std::min(total, LeastLimit("/sys/fs/cgroup", group, "memory.max"));
-    if (line.find(":memory:") != std::string::npos) {
-      total = std::min(total, LeastLimit("/sys/fs/cgroup/memory", group, "memory.limit_in_bytes"));
-    }
-  }
-  return total;
-}
-
-uint64_t AvailableMemory() {
-  std::ifstream fields("/proc/meminfo");
-  uint64_t kib = 0;
-  for (std::string line; std::getline(fields, line);) {
-    if (line.starts_with("MemAvailable:") || line.starts_with("SwapFree:"))
-      kib += std::stoull(line.substr(line.find(':') + 1));
-  }
-  return kib ? kib << 10 : UINT64_MAX;
-}
 
 std::byte* MapPages(uint64_t size, bool inherited) {
   if (size > UINT64_MAX / 2) return nullptr;

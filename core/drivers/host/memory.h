@@ -13,12 +13,6 @@ struct npukit_allocation {
 
 namespace npukit::host {
 
-// What this process may use: the machine's memory, or its control group's limit.
-uint64_t MachineMemory();
-
-// What the kernel could hand out now. It maps more than that, and ends the process once the pages are touched.
-uint64_t AvailableMemory();
-
 // Zeroed pages, huge ones where the kernel has them, or null. A forked child inherits them only if asked.
 std::byte* MapPages(uint64_t size, bool inherited);
 // A file in memory that is in no folder, and so cannot be left behind, or -1.

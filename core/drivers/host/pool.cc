@@ -1,8 +1,8 @@
 #include "core/drivers/host/pool.h"
 
-#include <pthread.h>
-
 #include <algorithm>
+
+#include "core/drivers/host/threads.h"
 
 namespace npukit::host {
 
@@ -16,7 +16,7 @@ void Pool::Share(Job& job, int64_t count) {
   {
     std::lock_guard lock(lock_);
     for (int seat = helpers_.size() + 1; !stopped_ && seat < threads_; ++seat)
-      helpers_.emplace_back(&Pool::Help, this, seat);
+      helpers_.push_back(StartThread("npukit-pool", [this, seat] { Help(seat); }));
     jobs_.push_back(&job);
   }
   ++posts_;
@@ -32,7 +32,6 @@ void Pool::Share(Job& job, int64_t count) {
 }
 
 void Pool::Help(int seat) {
-  pthread_setname_np(pthread_self(), "npukit-pool");
   while (!stopped_) {
     const uint64_t seen = posts_;
     Job* job = nullptr;

@@ -7,6 +7,7 @@
 #include <chrono>
 #include <condition_variable>
 #include <mutex>
+#include <optional>
 
 namespace npukit::host {
 
@@ -27,9 +28,9 @@ class SpinLock {
 // Lets threads wait for a condition on sequentially consistent atomics.
 class Signal {
  public:
-  // Polls for `patience`, yielding so that a thread with work can have the core, and then sleeps.
+  // Polls for `patience`, yielding so that a thread with work can have the core, and then sleeps, up to `timeout`.
   template <class Condition>
-  void Await(std::chrono::microseconds patience, Condition done) {
+  void Await(std::chrono::microseconds patience, Condition done, std::optional<std::chrono::nanoseconds> timeout = {}) {
     if (done()) return;
     const auto deadline = std::chrono::steady_clock::now() + patience;
     do {
@@ -41,7 +42,11 @@ class Signal {
     } while (std::chrono::steady_clock::now() < deadline);
     std::unique_lock lock(mutex_);
     ++sleepers_;
-    wake_.wait(lock, done);
+    if (timeout) {
+      wake_.wait_for(lock, *timeout, done);
+    } else {
+      wake_.wait(lock, done);
+    }
     --sleepers_;
   }
 

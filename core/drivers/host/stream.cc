@@ -1,6 +1,6 @@
 #include "core/drivers/host/stream.h"
 
-#include <pthread.h>
+#include "core/drivers/host/threads.h"
 
 namespace npukit::host {
 
@@ -12,8 +12,8 @@ void Timeline::Mark(Moment& moment) {
   changed_.Notify();
 }
 
-bool Timeline::Await(const Moment& moment) {
-  changed_.Await(20us, [&] { return moment.happened || closed_; });
+bool Timeline::Await(const Moment& moment, std::optional<std::chrono::nanoseconds> timeout) {
+  changed_.Await(20us, [&] { return moment.happened || closed_; }, timeout);
   return moment.happened;
 }
 
@@ -27,11 +27,10 @@ void Stream::Mark(std::shared_ptr<Moment> moment) {
 }
 
 void Stream::Push(Entry entry) {
-  if (unfinished_ >= kDepth) drained_.Await(0us, [&] { return unfinished_ <= kDepth / 2 || stopped_; });
   {
     std::lock_guard lock(lock_);
     if (stopped_) return;
-    if (!thread_.joinable()) thread_ = std::thread(&Stream::Work, this);
+    if (!thread_.joinable()) thread_ = StartThread("npukit-stream", [this] { Work(); });
     queue_.push_back(std::move(entry));
     ++unfinished_;
   }
@@ -39,7 +38,6 @@ void Stream::Push(Entry entry) {
 }
 
 void Stream::Work() {
-  pthread_setname_np(pthread_self(), "npukit-stream");
   while (true) {
     filled_.Await(300us, [&] { return unfinished_ > 0 || stopped_; });
     if (stopped_ || timeline_.closed()) return;
@@ -51,7 +49,7 @@ void Stream::Work() {
       entry.task();
     }
     // The lock keeps a later moment from happening before this one.
-    if (--unfinished_ == kDepth / 2) drained_.Notify();
+    --unfinished_;
     if (entry.moment) timeline_.Mark(*entry.moment);
   }
 }
@@ -64,7 +62,6 @@ void Stream::Stop() {
     thread.swap(thread_);
   }
   filled_.Notify();
-  drained_.Notify();
   if (thread.joinable()) thread.join();
 }
 

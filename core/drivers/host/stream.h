@@ -19,8 +19,8 @@ struct Moment {
 class Timeline {
  public:
   void Mark(Moment& moment);
-  // False if the driver closed first.
-  bool Await(const Moment& moment);
+  // False if the driver closed first, or the time ran out.
+  bool Await(const Moment& moment, std::optional<std::chrono::nanoseconds> timeout = {});
   void Close();
   bool closed() const { return closed_; }
 
@@ -50,7 +50,7 @@ class Stream {
     return true;
   }
 
-  // Waits while the queue is full. Tasks do not throw.
+  // Tasks do not throw. The runtime bounds their number.
   void Enqueue(std::function<void()> task) { Push({std::move(task), nullptr}); }
 
   // Makes the moment happen after the tasks so far. Whoever sees it finds the stream idle, if it was the last.
@@ -60,9 +60,6 @@ class Stream {
   void Stop();
 
  private:
-  // Far enough for Python to get a whole step of a model ahead.
-  static constexpr int64_t kDepth = 4096;
-
   struct Entry {
     std::function<void()> task;
     std::shared_ptr<Moment> moment;
@@ -78,7 +75,7 @@ class Stream {
   std::thread thread_;
   std::atomic<int64_t> unfinished_{0};
   std::atomic<bool> stopped_{false};
-  Signal filled_, drained_;
+  Signal filled_;
 };
 
 }  // namespace npukit::host

@@ -9,6 +9,7 @@
 #include "core/runtime/driver_library.h"
 #include "core/runtime/pinned_allocator.h"
 #include "core/runtime/python/tools.h"
+#include "core/runtime/waiting.h"
 #include "core/vm/dtype.h"
 
 namespace nb = nanobind;
@@ -34,6 +35,7 @@ Settings ReadSettings() {
     ReadField(source, "driver", settings.driver);
     ReadField(source, "devices", settings.devices);
     ReadField(source, "threads", settings.threads);
+    ReadField(source, "cores", settings.cores);
     ReadField(source, "visible_devices", settings.visible_devices);
     ReadField(source, "launch_blocking", settings.launch_blocking);
     ReadField(source, "sanitizer", settings.sanitizer);
@@ -60,6 +62,8 @@ Settings ReadSettings() {
 void Translate(const std::exception_ptr& thrown, void*) {
   try {
     std::rethrow_exception(thrown);
+  } catch (Interrupted& interrupted) {
+    interrupted.Restore();
   } catch (const Error& error) {
     PyErr_SetString(error.kind == Error::kValue      ? PyExc_ValueError
                     : error.kind == Error::kIndex    ? PyExc_IndexError
@@ -146,6 +150,7 @@ NB_MODULE(runtime, m) {
   m.def("cached_plans", [](int device) { return GetDevice(device).launcher.cached_plans(); });
 
   m.def("launch_counts", [] { return Counts(&Name::launches); });
+  m.def("split_counts", [] { return Counts(&Name::splits); });
   m.def("fallback_counts", [] { return Counts(&Name::fallbacks); });
   m.def("count_launch", [](const std::string& name) { ++Intern(name).launches; });
   m.def("reset_counts", ResetCounts);

@@ -40,7 +40,7 @@ class Frames {
 };
 
 nb::object DescribeSegment(int device, const SegmentView& segment, MemoryHistory& history, Frames& frames) {
-  constexpr const char* kStates[] = {"inactive", "active_allocated", "active_pending_free", "inactive"};
+  constexpr const char* kStates[] = {"inactive", "active_allocated", "active_pending_free", "inactive", "inactive"};
   nb::list blocks;
   uint64_t allocated = 0, active = 0, requested = 0;
   for (const auto& [address, size, asked, state] : segment.blocks) {

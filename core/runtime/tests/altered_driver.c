@@ -51,6 +51,7 @@ const npukit_driver* npukit_get_driver(void) {
   if (!strcmp(alteration, "too-new")) table.abi_version = NPUKIT_ABI_VERSION + 1;
   if (!strcmp(alteration, "short")) table.struct_size = offsetof(npukit_driver, get_extension);
   if (!strcmp(alteration, "incomplete")) table.allocate = NULL, table.launch_program = NULL;
+  if (!strcmp(alteration, "no-extensions")) table.get_extension = NULL;
   if (!strcmp(alteration, "no-peers")) table.copy_on_device = decline_copy;
   if (!strcmp(alteration, "no-fusion")) table.load_program = load_single_instructions;
   if (!strcmp(alteration, "no-exp")) table.load_program = load_without_exp;

@@ -12,7 +12,7 @@ namespace npukit::host {
 inline const npukit_driver& Driver() {
   static const npukit_driver driver = [] {
     npukit_driver table = *npukit_get_driver();
-    const npukit_options options = {sizeof options, 2, 3, 0};
+    const npukit_options options = {sizeof options, 2, 3, 0, nullptr, 0, 0};
     uint32_t count;
     REQUIRE(table.open(&options, &count).code == NPUKIT_OK);
     std::atexit(table.close);

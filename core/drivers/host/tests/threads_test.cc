@@ -28,7 +28,7 @@ TEST_CASE("the pool runs each chunk once, for several callers at a time") {
                     "chunk 31");
 }
 
-TEST_CASE("a stream keeps its order under more work than its queue holds") {
+TEST_CASE("a stream keeps its order under a long queue") {
   Timeline timeline;
   Stream stream(timeline);
   int count = 0, in_order = 0;

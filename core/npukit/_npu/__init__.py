@@ -1,4 +1,4 @@
-"""`torch.npu`, which mirrors `torch.cuda` name for name."""
+"""`torch.npu`, which has the common part of `torch.cuda`, under the same names."""
 
 from typing import Any
 

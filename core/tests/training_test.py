@@ -94,7 +94,8 @@ def test_a_fused_optimizer_skips_the_step_that_overflowed():
     optimizer = torch.optim.Adam([weight], lr=0.25, fused=True)
     for overflowed, expected in [(1.0, 1.0), (0.0, 0.75)]:
         weight.grad = torch.full_like(weight, 2048)
-        optimizer.grad_scale, optimizer.found_inf = parameters(1024.0, overflowed, dtype=torch.float32)
+        optimizer.grad_scale = torch.tensor(1024.0, device="npu")
+        optimizer.found_inf = torch.tensor(overflowed, device="npu")
         optimizer.step()
         assert weight.tolist() == pytest.approx([expected] * 3)
     assert optimizer.state[weight]["exp_avg"].tolist() == pytest.approx([0.2] * 3)

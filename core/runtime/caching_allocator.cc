@@ -344,7 +344,7 @@ Error CachingAllocator::OutOfMemory(uint64_t size) const {
   if (size + reserved <= Limit()) {
     const uint64_t largest = device_.info.largest_allocation;
     message += size > largest ? " One allocation can be at most " + FormatSize(largest) + "."
-                              : " The driver cannot get that much now: other programs may be using it.";
+                              : " The driver cannot get that much now: CPU tensors or other programs may be using it.";
   }
   return Error(Error::kOutOfMemory, message);
 }

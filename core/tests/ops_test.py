@@ -136,6 +136,11 @@ def test_alpha_zero_ignores_the_product(name):
     check(lambda *args: PRODUCTS[name](*args, alpha=0, beta=0), bad, bad, bad, rtol=0, atol=0)
 
 
+def test_a_histogram_of_narrow_integers_does_not_wrap():
+    x = torch.tensor([0, 60, 130, 250, 255], dtype=torch.uint8, device="npu")
+    assert torch.histc(x, 4, 0, 255).tolist() == [2, 0, 1, 2]
+
+
 def test_special_values():
     x = torch.tensor([0.0, -0.0, 1e-30, -1, 88, 89, -200, 3e38, math.inf, -math.inf, math.nan])
     for name in UNARY:

@@ -65,6 +65,12 @@ register(overload_named("eye.m_out"), eye, REAL)
 decomposition("conj_physical.out")(lambda x: x.clone())
 
 
+# Torch's own kernel goes past the dispatcher, and so past the fallback.
+@decomposition("conj_physical_", {torch.complex32, torch.complex64, torch.complex128})
+def conjugate_in_place(x: Tensor) -> Tensor:
+    return torch.conj_physical(x, out=x)
+
+
 @decomposition("log_sigmoid_forward log_sigmoid_forward.output", FLOATS)
 def log_sigmoid(x: Tensor) -> tuple[Tensor, Tensor]:
     tail = widened(x).abs().neg_().exp_()

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from npukit._decompositions.registry import FLOATS, REAL, DeclinedError, decomposition, widened
+from npukit._decompositions.registry import FLOATS, REAL, DeclinedError, decomposition, widened, widest_float
 
 NUMBERS = REAL - {torch.bool}
 Pair = tuple[Tensor, Tensor]
@@ -142,7 +142,7 @@ def histc(x: Tensor, bins: int = 100, low: float = 0, high: float = 0) -> Tensor
         math.isfinite(low) and math.isfinite(high), lambda: f"torch.histc: range of [{low}, {high}] is not finite"
     )
     torch._check(low < high, lambda: "torch.histc: max must be larger than min")
-    flat = widened(x).reshape(-1)
+    flat = (widened(x) if x.is_floating_point() else x.to(widest_float(x))).reshape(-1)
     bucket = ((flat - low) * bins / (high - low)).long().clamp_(0, bins - 1)
     return bucket.new_zeros(bins).index_add_(0, bucket, ((flat >= low) & (flat <= high)).long()).to(x.dtype)
 

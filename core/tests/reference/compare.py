@@ -55,11 +55,21 @@ def widened(tree, dtype):
     def widen(leaf):
         if isinstance(leaf, torch.dtype) and leaf.is_floating_point:
             return dtype
-        if isinstance(leaf, torch.Tensor) and leaf.is_floating_point():
-            return leaf.detach().to(dtype, copy=True).requires_grad_(leaf.requires_grad)
+        if isinstance(leaf, torch.Tensor) and (leaf.is_floating_point() or leaf.is_complex()):
+            wide = dtype.to_complex() if leaf.is_complex() else dtype
+            return leaf.detach().to(wide, copy=True).requires_grad_(leaf.requires_grad)
         return leaf
 
     return tree_map(widen, transferred(tree, "cpu"), is_leaf=lambda node: isinstance(node, torch.Size))
+
+
+def gradient_for(output, generator):
+    """Numbers that every float dtype holds exactly."""
+
+    def draw():
+        return torch.randn(output.shape, generator=generator).bfloat16().float()
+
+    return (torch.complex(draw(), draw()) if output.is_complex() else draw()).to(output)
 
 
 def with_gradients(function, arguments):
@@ -70,7 +80,7 @@ def with_gradients(function, arguments):
     gradients = []
     if leaves and outputs:
         generator = torch.Generator().manual_seed(0)
-        seeds = [torch.randn(output.shape, generator=generator).bfloat16().to(output) for output in outputs]
+        seeds = [gradient_for(output, generator) for output in outputs]
         gradients = torch.autograd.grad(outputs, leaves, seeds, allow_unused=True)
     return {"result": results, "argument": tensors_in(arguments), "gradient": list(gradients)}
 

@@ -28,6 +28,7 @@ KNOWN_FAILURES = {
     "ops": [
         Failure("to_sparse sparse.mm.reduce sparse.sampled_addmm", "npu has no sparse tensors."),
         Failure(FFTS, "The fallback has no FFT of halves, which CUDA has for powers of two.", "cuda"),
+        Failure("nansum nanmean", "The fallback has none for complex numbers, which CUDA has.", "cuda"),
         Failure(
             "native_batch_norm _native_batch_norm_legit _batch_norm_with_update",
             "The saved statistics are halves, as the CPU's are. Their rounding shows in a gradient that is exactly 0.",
@@ -68,12 +69,6 @@ KNOWN_FAILURES = {
             "nn.LinearCrossEntropyLoss",
             "Torch chooses by the device's type how much of this to compute in halves.",
             "train-float16 eval-float16",
-            only_in_full=True,
-        ),
-        Failure(
-            "nn.MultiheadAttention",
-            "Softmax of large scores magnifies rounding: one gradient is 2e-5 from the CPU's. In float64 they agree.",
-            "train-float32 eval-float32",
             only_in_full=True,
         ),
         Failure(

@@ -10,6 +10,7 @@ from torch.testing._internal.common_optimizers import optim_db
 from torch.utils._pytree import tree_leaves
 
 import npukit
+from core.tests.reference import fallbacks
 from core.tests.reference.compare import Check, tensors_in, widened
 from core.tests.reference.share import MOST_SAMPLES, cases
 
@@ -41,6 +42,11 @@ def call_module(module, inputs):
 
 @pytest.mark.parametrize(("name", "variant"), list(cases("modules", MODULES, lambda _: VARIANTS, "train-float32")))
 def test_module(name, variant):
+    with fallbacks.expected("modules", name, variant):
+        check_module(name, variant)
+
+
+def check_module(name, variant):
     torch.manual_seed(0)
     mode, dtype = variant.split("-")
     info, training, dtype = MODULES[name], mode == "train", getattr(torch, dtype)

@@ -19,12 +19,13 @@ from core.tests.reference.compare import (
 )
 
 DTYPES = [torch.float32, torch.float64, torch.float16, torch.bfloat16, torch.int64, torch.bool]
+DTYPES += [torch.int32, torch.int16, torch.int8, torch.uint8, torch.complex64]
 # Jiterator compiles CUDA source, and the others have no sample on the CPU.
 ENTRIES = {op.full_name: op for op in op_db if op.supported_dtypes("cpu")}
 
 UNINITIALISED = {"empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"}
 UNINITIALISED |= {"resize_", "resize_as_"}
-# Each device has its own random numbers. distributions_test.py checks what they add up to.
+# Each device has its own random numbers. core/tests/distributions_test.py checks what they add up to.
 RANDOM = set(
     """bernoulli cauchy exponential geometric log_normal multinomial normal rand_like randint randint_like randn
     randn_like uniform nn.functional.alpha_dropout nn.functional.dropout nn.functional.dropout2d nn.functional.dropout3d
@@ -99,7 +100,8 @@ def checks_of(op, dtype, most):
         chosen = sorted(random.Random(0).sample(range(len(everything)), min(most, len(everything))))
         return [(i, everything[i]) for i in chosen]
 
-    differentiable = op.supports_autograd and dtype.is_floating_point and dtype in op.supported_backward_dtypes("cpu")
+    is_continuous = dtype.is_floating_point or dtype.is_complex
+    differentiable = op.supports_autograd and is_continuous and dtype in op.supported_backward_dtypes("cpu")
     for i, sample in samples(differentiable):
         yield f"sample {i}", check_of(op, sample, op), True
         yield f"sample {i}, not contiguous", check_of(op, sample.noncontiguous(), op), False

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import npukit
-from core.tests.reference import opinfo
+from core.tests.reference import fallbacks, opinfo
 from core.tests.reference.share import MOST_SAMPLES, ON_THE_HOST_DRIVER, cases
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -19,14 +19,12 @@ def variants_of(op):
 
 @pytest.mark.parametrize(("name", "dtype"), list(cases("ops", opinfo.ENTRIES, variants_of, "float32")))
 def test_results_and_gradients(name, dtype):
-    npukit.reset_counts()
-    try:
+    if dtype == "float32":
+        stayed[name] = False
+    with fallbacks.expected("ops", name, dtype):
         opinfo.check_entry(opinfo.ENTRIES[name], getattr(torch, dtype), MOST_SAMPLES)
-    except AssertionError:
-        npukit.reset_counts()
-        stayed.update({name: False} if dtype == "float32" else {})
-        raise
-    stayed.update({name: not npukit.fallback_counts()} if dtype == "float32" else {})
+    if dtype == "float32":
+        stayed[name] = not npukit.fallback_counts()
 
 
 def test_four_entries_in_five_need_no_fallback():
@@ -46,14 +44,14 @@ def test_errors(name, _):
 )
 def test_dtypes_that_only_cuda_takes(name, _):
     for dtype in opinfo.cuda_only_dtypes(op := opinfo.ENTRIES[name]):
-        npukit.reset_counts()
-        try:
-            opinfo.check_cuda_dtype(op, dtype, MOST_SAMPLES)
-        except RuntimeError as error:
-            # Another driver may decline the op, and then only the CPU is left, which has to refuse it by name.
-            declined = not ON_THE_HOST_DRIVER and npukit.fallback_counts()
-            if not (declined and isinstance(error, NotImplementedError) and "not implemented for" in str(error)):
-                raise AssertionError(f"{dtype}: {error}") from error
+        with fallbacks.expected("ops", name, str(dtype).removeprefix("torch.")):
+            try:
+                opinfo.check_cuda_dtype(op, dtype, MOST_SAMPLES)
+            except RuntimeError as error:
+                # Another driver may decline the op, and then only the CPU is left, which has to refuse it by name.
+                declined = not ON_THE_HOST_DRIVER and npukit.fallback_counts()
+                if not (declined and isinstance(error, NotImplementedError) and "not implemented for" in str(error)):
+                    raise AssertionError(f"{dtype}: {error}") from error
 
 
 def test_every_core_op_but_the_ffts_is_on_the_device():

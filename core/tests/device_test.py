@@ -46,6 +46,20 @@ def test_streams_are_independent_until_one_waits():
     assert x.tolist() == [1] * 4
 
 
+@pytest.mark.parametrize("copies", [None, True])
+@pytest.mark.parametrize("consumer", ["default", "side", "foreign"])
+def test_dlpack_orders_the_consumers_stream_after_the_producers(consumer, copies):
+    x, producer, side = torch.zeros(4, device="npu"), torch.npu.Stream(), torch.npu.Stream()
+    handle = {"default": None, "side": side.native_handle, "foreign": 12345}[consumer]
+    torch.npu.synchronize()
+    with torch.npu.stream(producer):
+        torch.npu._sleep(LONG)
+        capsule = x.fill_(1).__dlpack__(stream=handle, copy=copies)
+        assert producer.query() == (consumer == "foreign")
+    with torch.npu.stream(side if consumer == "side" else None):
+        assert torch.from_dlpack(capsule).tolist() == [1] * 4
+
+
 def test_each_thread_has_its_own_current_stream():
     seen = []
     with torch.npu.Stream(priority=-1) as urgent:

@@ -1,10 +1,12 @@
 """Lets autograd's threads come to rest before Python ends.
 
 A device's thread releases a backward's Python objects after `backward()` has returned. If the interpreter is ending by
-then, the thread is killed inside a destructor, and the process aborts.
+then, the thread is killed inside a destructor, and the process aborts. A forked child has no such thread, and need not
+wait.
 """
 
 import atexit
+import os
 import re
 import time
 from contextlib import suppress
@@ -34,5 +36,12 @@ def wait_for_autograd() -> None:
         before = now
 
 
+def forget_parents_threads(parent: int) -> None:
+    """Torch counts them in a forked child too, and would wait 10 s for them to end."""
+    if os.getpid() != parent and not _activity():
+        os.environ["TORCH_AUTOGRAD_SHUTDOWN_WAIT_LIMIT"] = "0"
+
+
 def register() -> None:
     atexit.register(wait_for_autograd)
+    atexit.register(forget_parents_threads, os.getpid())

@@ -42,7 +42,7 @@ def index_of(device: Device, optional: bool = True) -> int:
             return device.index
     if not optional:
         raise ValueError(f"Expected a torch.device with a specified index or an integer, but got: {device}")
-    return current_device()
+    return current_device() if runtime.is_running() else 0  # Asking torch would start the device.
 
 
 def init() -> None:

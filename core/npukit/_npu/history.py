@@ -42,6 +42,8 @@ def record(
 
 def snapshot(device: Device = None) -> dict[str, Any]:
     """The segments and the traces of every device."""
+    if not runtime.is_running():
+        return {"segments": [], "device_traces": [[] for _ in range(runtime.device_count())]}
     return runtime.memory_snapshot()
 
 

@@ -1,6 +1,7 @@
 """The caching allocator's statistics and limits."""
 
 from collections import OrderedDict
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -41,12 +42,28 @@ _SUMMARY_ROWS = {
     "inactive_split": "Non-releasable allocs",
 }
 _SUMMARY_COLUMNS = {"current": "Cur Usage", "peak": "Peak Usage", "allocated": "Tot Alloc", "freed": "Tot Freed"}
+_POOLS = ("all", "large_pool", "small_pool")
+_HOST_KINDS = ("active_bytes", "active_requests", "allocated_bytes", "allocations")
 
 
-def _started(device: Device) -> int:
-    runtime.describe_device(index := index_of(device))
-    runtime.start()
+def _checked(device: Device) -> int:
+    """The index. Only one that the caller has named needs the driver, and none starts the device."""
+    index = index_of(device)
+    if device is not None:
+        runtime.describe_device(index)
     return index
+
+
+def _zeros(kinds: Iterable[str]) -> dict[str, int]:
+    return {f"{kind}.{column}": 0 for kind in kinds for column in _SUMMARY_COLUMNS}
+
+
+def _stats_before_use() -> OrderedDict[str, Any]:
+    kinds = [f"{kind}.{pool}" for kind in _SUMMARY_ROWS for pool in _POOLS]
+    stats = _zeros([*kinds, "oversize_allocations", "oversize_segments"])
+    stats |= dict.fromkeys(["num_alloc_retries", "num_ooms", "num_sync_all_streams"], 0)
+    stats |= {"num_device_alloc": 0, "num_device_free": 0, "max_split_size": -1}
+    return OrderedDict(sorted(stats.items()))
 
 
 def empty_cache() -> None:
@@ -60,7 +77,7 @@ def get_allocator_backend() -> str:
 
 def mem_get_info(device: Device = None) -> tuple[int, int]:
     """The bytes that this process has not reserved, and the device's total."""
-    return torch.accelerator.get_memory_info(_started(device))
+    return torch.accelerator.get_memory_info(_checked(device))
 
 
 def set_per_process_memory_fraction(fraction: float, device: Device = None) -> None:
@@ -76,7 +93,8 @@ def get_per_process_memory_fraction(device: Device = None) -> float:
 
 def memory_stats(device: Device = None) -> OrderedDict[str, Any]:
     """With the keys of `torch.cuda.memory_stats`, such as `allocated_bytes.all.peak`."""
-    return torch.accelerator.memory_stats(_started(device))
+    index = _checked(device)
+    return torch.accelerator.memory_stats(index) if runtime.is_running() else _stats_before_use()
 
 
 def memory_snapshot() -> list[dict[str, Any]]:
@@ -86,6 +104,8 @@ def memory_snapshot() -> list[dict[str, Any]]:
 
 def host_memory_stats() -> dict[str, int]:
     """The same for pinned memory."""
+    if not runtime.is_running():
+        return _zeros(_HOST_KINDS)
     stats = runtime.host_memory_stats()
     return {f"{kind}.{field}": value for kind, fields in stats.items() for field, value in fields.items()}
 
@@ -107,11 +127,11 @@ def max_memory_reserved(device: Device = None) -> int:
 
 
 def reset_peak_memory_stats(device: Device = None) -> None:
-    torch.accelerator.reset_peak_memory_stats(_started(device))
+    torch.accelerator.reset_peak_memory_stats(_checked(device))
 
 
 def reset_accumulated_memory_stats(device: Device = None) -> None:
-    torch.accelerator.reset_accumulated_memory_stats(_started(device))
+    torch.accelerator.reset_accumulated_memory_stats(_checked(device))
 
 
 def memory_summary(device: Device = None, abbreviated: bool = False) -> str:

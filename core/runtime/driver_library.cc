@@ -1,10 +1,15 @@
 #include "core/runtime/driver_library.h"
 
 #include <dlfcn.h>
+#include <elf.h>
+#include <signal.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstddef>
 #include <cstring>
+#include <fstream>
+#include <mutex>
 
 namespace npukit::runtime {
 namespace {
@@ -31,14 +36,55 @@ std::string MissingEntries(const npukit_driver& table) {
   return missing;
 }
 
+// Whether the file ends before its segments do. The loader maps them unchecked, and dies of SIGBUS when it reads one.
+bool IsTruncated(const std::string& path) {
+  std::ifstream file(path, std::ios::binary | std::ios::ate);
+  const uint64_t size = file.tellg();
+  Elf64_Ehdr header{};
+  file.seekg(0).read(reinterpret_cast<char*>(&header), sizeof header);
+  const bool is_elf64 = std::memcmp(header.e_ident, ELFMAG, SELFMAG) == 0 && header.e_ident[EI_CLASS] == ELFCLASS64;
+  if (!is_elf64) return false;  // The loader says what it is.
+  if (!file.seekg(header.e_phoff)) return true;
+  for (int i = 0; i < header.e_phnum; ++i) {
+    Elf64_Phdr segment;
+    if (!file.read(reinterpret_cast<char*>(&segment), sizeof segment)) return true;
+    if (segment.p_type == PT_LOAD && segment.p_offset + segment.p_filesz > size) return true;
+  }
+  return false;
+}
+
+struct sigaction earlier_bus_action;
+
+void ExplainBusError(int) {
+  constexpr char kText[] = "npukit: A library that the npu driver needs is truncated. Install the driver again.\n";
+  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, kText, sizeof kText - 1);
+  sigaction(SIGBUS, &earlier_bus_action, nullptr);  // The read is tried again, and meets that.
+}
+
+// Only the loader knows which other libraries it will map, and it cannot be left midway. So a truncated one among them
+// still ends the process, but with a message.
+void* OpenLibrary(const std::string& path) {
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  struct sigaction action = {};
+  action.sa_handler = ExplainBusError;
+  sigaction(SIGBUS, &action, &earlier_bus_action);
+  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  sigaction(SIGBUS, nullptr, &action);
+  const bool library_set_its_own = action.sa_handler != ExplainBusError;
+  if (!library_set_its_own) sigaction(SIGBUS, &earlier_bus_action, nullptr);
+  return library;
+}
+
 }  // namespace
 
 npukit_driver LoadDriver(const std::string& path) {
   const auto error = [&](const std::string& problem) {
     return Error(Error::kNoDriver, "The npu driver " + path + " " + problem);
   };
+  if (IsTruncated(path)) throw error("is truncated. Build, copy or install it again.");
   // Never closed, since a library's threads and exit handlers may outlive any use of it.
-  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  void* library = OpenLibrary(path);
   if (!library) throw error(std::string("cannot be loaded: ") + dlerror());
   const auto get = reinterpret_cast<decltype(&npukit_get_driver)>(dlsym(library, "npukit_get_driver"));
   const npukit_driver* given = get ? get() : nullptr;

@@ -4,11 +4,14 @@ import os
 import sys
 import warnings
 
+from _npukit import affinity
+
 
 def autoload() -> None:
     if sys.modules.get("npukit"):  # It is what imports torch, and it goes on from there.
         return
     try:
+        affinity.tell_children()  # This may be torchrun, whose ranks use the device.
         # A registered accelerator changes programs that only use the CPU, so installing npukit must not register it.
         if os.environ.get("NPUKIT_DRIVER"):
             import npukit  # noqa: F401

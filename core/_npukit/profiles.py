@@ -1,14 +1,18 @@
 """Profiles, which make the device look like another chip."""
 
-import codecs
+import json
+import os
 import re
+import reprlib
+import select
 import tomllib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
 from _npukit.runtime import DTYPES
+from _npukit.text import printable
 
 # Besides the named kernels: "*" is all of those, and "programs" is tier 1.
 KERNELS = (
@@ -33,6 +37,13 @@ BYTES = {"b": 1} | {
 SECONDS = {"us": 1e-6, "ms": 1e-3, "s": 1.0}
 DEFAULT_JITTER = 200e-6
 LARGEST_FILE = 1 << 20
+MOST_DOTS = 1000  # tomllib's time and memory grow with the square of a dotted key's length.
+WAIT_FOR_WRITER_MS = 2000
+
+# A bad value may be as long and as deep as its file.
+_BRIEF = reprlib.Repr()
+_BRIEF.maxstring = _BRIEF.maxother = 200
+_BRIEF.maxlist = 20
 
 
 @dataclass(frozen=True)
@@ -64,10 +75,11 @@ def _quantity(value: object, units: Mapping[str, float]) -> float | None:
     """A bare number, or one with a unit, in the base unit."""
     if isinstance(value, int | float) and not isinstance(value, bool):
         return value
-    match = (
-        re.fullmatch(r"\s*([0-9]{1,20}(?:\.[0-9]+)?)\s*([a-z]+)\s*", value.lower()) if isinstance(value, str) else None
-    )
-    return float(match[1]) * units[match[2]] if match and match[2] in units else None
+    if not isinstance(value, str):
+        return None
+    match = re.fullmatch(r"([0-9]{1,20}(?:\.[0-9]+)?)\s*([a-z]*)", value.strip().lower())
+    scales = {"": 1, **units}
+    return float(match[1]) * scales[match[2]] if match and match[2] in scales else None
 
 
 def _name(value: object) -> str:
@@ -115,33 +127,86 @@ _KEYS: dict[str, Callable[[object], Any]] = {
 }
 
 
-def _read_toml(path: Path) -> dict[str, Any]:
-    with path.open("rb") as file:
+def _read_file(path: Path) -> bytes:
+    # Opening a named pipe the usual way would wait for a writer for ever.
+    with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
+        poll = select.poll()
+        poll.register(file, select.POLLIN)
+        poll.poll(WAIT_FOR_WRITER_MS)
+        os.set_blocking(file.fileno(), True)
         data = file.read(LARGEST_FILE + 1)
     if len(data) > LARGEST_FILE:
         raise ValueError("it is larger than 1 MiB")
-    # Windows tools write byte-order marks, and some of them UTF-16.
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return tomllib.loads(re.sub(r"\r\n?", "\n", data.decode("utf-16" if wide else "utf-8-sig")))
+    if not data and path.is_fifo():
+        raise ValueError("it is a pipe that is empty or has been read already. Use a file")
+    return data
+
+
+def _parse_toml(data: bytes) -> dict[str, Any]:
+    try:
+        text = data.decode(json.detect_encoding(data))  # Windows tools write byte-order marks, and UTF-16.
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ValueError(f"line {line} is not {error.encoding.upper()}. Save it as UTF-8") from None
+    lines = re.split(r"\r\n?|\n", text)
+    dots = sum(line.count(".") for line in lines if not line.lstrip().startswith("#"))
+    if dots > MOST_DOTS:
+        raise ValueError(f"it has {dots} dots, and a profile has no dotted keys")
+    try:
+        return tomllib.loads("\n".join(lines))
+    except tomllib.TOMLDecodeError as error:
+        if place := re.search(r"\(at line (\d+),", str(error)):  # Quoting it shows a no-break space, and its like.
+            raise ValueError(f"{error} in {_BRIEF.repr(lines[int(place[1]) - 1])}") from None
+        raise
+
+
+def _from_table(table: Mapping[str, Any], name: str, subject: str) -> Profile:
+    values: dict[str, Any] = {"name": name}
+    for key, value in table.items():
+        if key not in _KEYS:
+            raise ValueError(f'{subject}, which has the key "{key}". Choose among {", ".join(_KEYS)}.')
+        try:
+            values[key] = _KEYS[key](value)
+        except _BadValueError as advice:
+            raise ValueError(f"{subject}, where {key} is {_BRIEF.repr(value)}. {advice}.") from None
+    return Profile(**values)
+
+
+def _is_json(choice: str) -> bool:
+    return choice.startswith("{") and not os.path.exists(choice)
 
 
 def load(choice: str) -> Profile:
     """The profile for a value of NPUKIT_PROFILE."""
     if choice in BUILT_IN:
         return BUILT_IN[choice]
-    path, subject = Path(choice).expanduser(), f'NPUKIT_PROFILE is "{choice}"'
-    if not path.exists():
+    subject = f'NPUKIT_PROFILE is "{printable(choice)}"'
+    if _is_json(choice):
+        try:
+            table = json.loads(printable(choice))
+        except (ValueError, RecursionError) as error:
+            raise ValueError(f"{subject}, which cannot be read as JSON: {error}.") from error
+        return _from_table(table, "custom", subject)
+    path = Path(os.path.expanduser(choice))
+    if not os.path.exists(path):
         raise ValueError(f"{subject}. Choose {', '.join(BUILT_IN)} or the path of a TOML file.")
     try:
-        table = _read_toml(path)
+        table = _parse_toml(_read_file(path))
     except (OSError, ValueError, RecursionError) as error:
         raise ValueError(f"{subject}, which cannot be read as TOML: {error}.") from error
-    fields: dict[str, Any] = {"name": path.stem.encode(errors="replace")[:63].decode(errors="ignore")}
-    for key, value in table.items():
-        if key not in _KEYS:
-            raise ValueError(f'{subject}, which has the key "{key}". Choose among {", ".join(_KEYS)}.')
-        try:
-            fields[key] = _KEYS[key](value)
-        except _BadValueError as advice:
-            raise ValueError(f"{subject}, where {key} is {value!r}. {advice}.") from None
-    return Profile(**fields)
+    return _from_table(table, path.stem.encode(errors="replace")[:63].decode(errors="ignore"), subject)
+
+
+def is_transient(choice: str) -> bool:
+    """Whether reading it again, or in another process, may give something else, as a pipe or /dev/stdin does."""
+    if choice in BUILT_IN or _is_json(choice):
+        return False
+    return choice.startswith(("/dev/", "/proc/")) or not os.path.isfile(os.path.expanduser(choice))
+
+
+def as_json(profile: Profile) -> str:
+    """A value for NPUKIT_PROFILE that needs no file."""
+    changed = {
+        field.name: value for field in fields(profile) if (value := getattr(profile, field.name)) != field.default
+    }
+    return json.dumps(changed)

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +18,17 @@ def is_library(filename: str) -> bool:
     return filename.startswith(("<frozen", *(folder + os.sep for found in folders for folder in found)))
 
 
+def shortened(path: Path) -> Path:
+    with suppress(ValueError, FileNotFoundError):  # It is elsewhere, or the working directory has been deleted.
+        return path.relative_to(Path.cwd())
+    return path
+
+
 def caller(frames: list[dict[str, Any]]) -> str:
     """The innermost line that is neither torch's nor ours."""
     for frame in frames:
         if not is_library(frame["filename"]):
-            path = Path(frame["filename"])
-            return f"{path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path}:{frame['line']}"
+            return f"{shortened(Path(frame['filename']))}:{frame['line']}"
     return "a thread of torch's, such as autograd's"
 
 
@@ -49,5 +55,7 @@ def show() -> None:
         lines.append(
             f"  npu:{index}  {runtime.format_size(allocated)} allocated, {runtime.format_size(reserved)} reserved"
         )
-    sys.stdout.flush()
-    sys.stderr.write("\n".join(lines) + "\n")
+    # The program's own output comes first. Either stream may be closed, or a pipe that nobody reads any more.
+    for stream, text in ((sys.stdout, ""), (sys.stderr, "\n".join(lines) + "\n")):
+        with suppress(OSError, ValueError):
+            print(text, end="", file=stream, flush=True)

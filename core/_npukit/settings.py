@@ -7,8 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from _npukit import drivers, profiles
+from _npukit import affinity, drivers, launcher, profiles
 from _npukit.runtime import MAX_DEVICES
+from _npukit.text import printable
 
 MAX_THREADS = 1024
 
@@ -39,7 +40,7 @@ def _text(variable: str) -> str:
 
 
 def _refuse(variable: str, choices: str) -> ValueError:
-    return ValueError(f'{variable} is "{os.environ[variable]}". Choose {choices}.')
+    return ValueError(f'{variable} is "{printable(os.environ[variable])}". Choose {choices}.')
 
 
 def _count(variable: str, most: int) -> int | None:
@@ -72,7 +73,7 @@ def _visible_devices() -> list[int] | None:
 def _core_quotas(proc: Path, root: Path) -> list[float]:
     """The limits, in cores, of this process's control groups and of those above them."""
     quotas = []
-    for line in (proc / "self/cgroup").read_text().splitlines():
+    for line in os.fsdecode((proc / "self/cgroup").read_bytes()).splitlines():
         _, controllers, group = line.split(":", 2)
         if controllers and "cpu" not in controllers.split(","):
             continue
@@ -84,11 +85,44 @@ def _core_quotas(proc: Path, root: Path) -> list[float]:
     return [quota for quota in quotas if quota > 0]
 
 
-def usable_cores(proc: Path = Path("/proc"), cgroups: Path = Path("/sys/fs/cgroup")) -> int:
-    cores = [len(os.sched_getaffinity(0))]
+def usable_cores(proc: Path = Path("/proc"), cgroups: Path = Path("/sys/fs/cgroup"), ranks: int = 1) -> int:
+    """This rank's share. Pinned ranks divide their launcher's cores, since their own are a share already."""
+    own = affinity.allowed()
+    shared = [len(own | launcher.cores() if ranks > 1 else own)]
     with suppress(OSError):
-        cores += map(math.ceil, _core_quotas(proc, cgroups))
-    return min(cores)
+        shared += map(math.ceil, _core_quotas(proc, cgroups))
+    share = max(min(shared) // ranks, 1)
+    return min(share, len(own))
+
+
+def _openmp_threads(ranks: int) -> int | None:
+    """What the user asks of OpenMP's outermost level. As OpenMP does, this passes over a bad value."""
+    outermost = _text("OMP_NUM_THREADS").partition(",")[0].strip()
+    if not re.fullmatch("[0-9]{1,9}", outermost):
+        return None
+    may_be_torchruns = outermost == "1" and ranks > 1 and "TORCHELASTIC_RUN_ID" in os.environ
+    if may_be_torchruns and not launcher.started_with("OMP_NUM_THREADS"):
+        return None
+    return min(int(outermost), MAX_THREADS)
+
+
+def _threads(ranks: int) -> int:
+    return _count("NPUKIT_NUM_THREADS", MAX_THREADS) or _openmp_threads(ranks) or usable_cores(ranks=ranks)
+
+
+def _cores() -> list[int]:
+    """Empty, unless the driver's threads would inherit too few."""
+    allowed = affinity.allowed()
+    return [] if allowed == os.sched_getaffinity(0) else sorted(allowed)
+
+
+def _profile() -> profiles.Profile | None:
+    if not (choice := _text("NPUKIT_PROFILE")):
+        return None
+    profile = profiles.load(choice)
+    if profiles.is_transient(choice):  # For the next try to open the driver, and for child processes.
+        os.environ["NPUKIT_PROFILE"] = profiles.as_json(profile)
+    return profile
 
 
 def from_environment() -> Settings:
@@ -96,13 +130,13 @@ def from_environment() -> Settings:
     ranks = _count("LOCAL_WORLD_SIZE", MAX_THREADS) or 1
     return Settings(
         devices=_count("NPUKIT_DEVICES", MAX_DEVICES) or (max(visible) + 1 if visible else min(ranks, MAX_DEVICES)),
-        threads=_count("NPUKIT_NUM_THREADS", MAX_THREADS) or max(usable_cores() // ranks, 1),
-        cores=[],
+        threads=_threads(ranks),
+        cores=_cores(),
         visible_devices=visible,
         launch_blocking=_switch(_chosen("NPUKIT_LAUNCH_BLOCKING")),
         sanitizer=_switch("NPUKIT_SANITIZER"),
         report=_switch("NPUKIT_REPORT"),
         injects_faults=_switch("_NPUKIT_FAULTS"),
-        profile=profiles.load(choice) if (choice := _text("NPUKIT_PROFILE")) else None,
+        profile=_profile(),
         driver=drivers.find(_text("NPUKIT_DRIVER") or "host"),
     )

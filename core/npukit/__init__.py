@@ -2,6 +2,11 @@
 
 import pkgutil as _pkgutil
 
+from _npukit import working_directory as _working_directory
+
+if _working_directory.stops_import():
+    raise _working_directory.import_error()
+
 # Under Bazel each component is its own sys.path entry; wheels share a directory.
 __path__ = _pkgutil.extend_path(__path__, __name__)
 

@@ -8,6 +8,7 @@ import sys
 import torch
 from torch.utils import backend_registration
 
+from _npukit import affinity
 from _npukit.version import TORCH_VERSION
 
 
@@ -22,6 +23,7 @@ def register() -> None:
             f'npukit cannot register: torch has one slot for a device plug-in, and "{holder}" holds it. '
             "Uninstall that plug-in, or set TORCH_DEVICE_BACKEND_AUTOLOAD=0 and do not import it."
         )
+    affinity.tell_children()
     # Torch fails on a device that has its name before it has its C++ hooks.
     importlib.import_module("npukit._C")
     backend_registration.rename_privateuse1_backend("npu")

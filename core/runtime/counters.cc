@@ -64,7 +64,9 @@ FallbackPolicy CurrentFallbackPolicy() {
   if (value.empty() || value == "warn") return FallbackPolicy::kWarn;
   if (value == "error") return FallbackPolicy::kError;
   if (value == "allow") return FallbackPolicy::kAllow;
-  throw Error(Error::kValue, "NPUKIT_FALLBACK is \"" + value + "\". Choose warn, error or allow.");
+  std::string shown;  // Python takes only UTF-8 for a message.
+  for (const unsigned char byte : value) shown += byte < 0x80 ? char(byte) : '?';
+  throw Error(Error::kValue, "NPUKIT_FALLBACK is \"" + shown + "\". Choose warn, error or allow.");
 }
 
 void CountFallback(Name& name, const std::string& reason) {

@@ -1,23 +1,38 @@
 """The `npukit` command, without a network."""
 
 import json
+import os
 import re
+import shlex
+import signal
+import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 from runfiles import Runfiles
 
+from _npukit import drivers
 from _npukit.bench import measuring
 from _npukit.bench.cases import GROUPS
 from _npukit.bench.report import means
 from _npukit.commands import CommandError
 from core.tests.support import run_python
 
+MAIN = "from _npukit.cli import main; sys.exit(main())"
+NPUKIT = [sys.executable, "-c", f"import sys; {MAIN}"]
+NOT_UTF8 = os.fsdecode(b"caf\xe9")
+CLOSE_THE_PIPE = "import os; reader, writer = os.pipe(); os.dup2(writer, 1); os.close(reader)"
+
 
 def npukit(*arguments, before="", **variables):
-    code = f"import sys; {before or 'pass'}; from _npukit.cli import main; sys.exit(main())"
+    code = f"import sys; {before or 'pass'}; {MAIN}"
     return run_python("-c", code, *arguments, **variables)
+
+
+def check_refusal(result, message):
+    assert result.returncode == 1
+    assert result.stderr.startswith(f"npukit: {message}") and result.stderr.count("\n") == 1
 
 
 def test_info_needs_no_torch(tmp_path):
@@ -47,12 +62,74 @@ def test_run_sets_the_variables_and_keeps_the_arguments_and_the_status():
         (["bench", "add", "--chart", "/no/such/file.svg"], "Cannot write /no/such/file.svg"),
         (["bench", "--json", "/no/such/file.json"], "Cannot write /no/such/file.json"),
         (["demo", "--prompt", " "], "--prompt is empty"),
+        (["demo", "--prompt", NOT_UTF8], "--prompt is not UTF-8"),
+        (["run", "--devices", NOT_UTF8, "true"], r'NPUKIT_DEVICES is "caf\xe9"'),
+        (["run", "--driver", NOT_UTF8, "true"], r'NPUKIT_DRIVER is "caf\xe9"'),
+        (["run", "--profile", NOT_UTF8, "true"], r'NPUKIT_PROFILE is "caf\xe9"'),
+        (["run", "--fallback", NOT_UTF8, "true"], 'NPUKIT_FALLBACK is "caf?"'),
     ],
 )
 def test_a_mistake_gets_one_line(arguments, message):
-    result = npukit(*arguments)
-    assert result.returncode == 1
-    assert result.stderr.startswith(f"npukit: {message}") and result.stderr.count("\n") == 1
+    check_refusal(npukit(*arguments), message)
+
+
+@pytest.mark.parametrize("start", ["{npukit} run --profile <({echo})", "{echo} | {npukit} run --profile /dev/stdin"])
+def test_a_profile_from_a_pipe_reaches_the_command(start):
+    script = f"{start} {{npukit}} info".format(npukit=shlex.join(NPUKIT), echo="""echo 'memory="64MiB"'""")
+    assert "64.00 MiB" in npukit("run", "bash", "-c", script).stdout
+
+
+@pytest.mark.parametrize("size", [20, 100, 5000, 100_000])
+def test_a_truncated_driver_is_named(size, tmp_path):
+    (library := tmp_path / "libchip.so").write_bytes(drivers.HOST.read_bytes()[:size])
+    check_refusal(npukit("run", "--driver", library, "true"), f"The npu driver {library} is truncated")
+
+
+def test_a_truncated_library_of_a_driver_is_explained(tmp_path):
+    for library in drivers.HOST.parent.glob("*.so"):
+        with library.open("rb") as file:
+            (tmp_path / library.name).write_bytes(file.read(100_000 if "dnnl" in library.name else -1))
+    result = npukit("run", "--driver", tmp_path / drivers.HOST.name, "true", LD_LIBRARY_PATH=tmp_path)
+    assert result.returncode == -signal.SIGBUS
+    assert "A library that the npu driver needs is truncated" in result.stderr
+
+
+def test_paths_that_are_not_utf8(tmp_path):
+    result = npukit("new-driver", folder := tmp_path / NOT_UTF8, PYTHONIOENCODING="utf-8:strict")
+    assert (result.returncode, result.stderr) == (0, "")
+    (profile := folder / f"{NOT_UTF8}.toml").write_text('memory = "64MiB"')
+    assert "64.00 MiB" in npukit("info", NPUKIT_PROFILE=profile).stdout
+    (library := folder / "libchip.so").touch()
+    check_refusal(npukit("info", NPUKIT_DRIVER=library), rf"The path of the npu driver, {tmp_path}/caf\xe9/libchip.so,")
+
+
+@pytest.mark.parametrize("arguments", [["new-driver", "chip"], ["ops"], ["run", sys.executable, "-c", "import torch"]])
+def test_a_deleted_working_directory_is_named(arguments, tmp_path):
+    before = f"import os; os.chdir('{tmp_path}'); os.rmdir('{tmp_path}')"
+    check_refusal(npukit(*arguments, before=before), "The working directory has been deleted")
+
+
+def test_the_module_names_a_deleted_working_directory(tmp_path):
+    script = 'cd "$0" && rmdir "$0" && "$1" -m npukit info'
+    check_refusal(npukit("run", "bash", "-c", script, tmp_path, sys.executable), "The working directory has been")
+
+
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+@pytest.mark.parametrize("arguments", [["info"], ["bench", "--list"], ["conform", "--only", "memory.*"]])
+def test_a_closed_pipe_ends_a_command_quietly(arguments, unbuffered):
+    result = npukit(*arguments, before=CLOSE_THE_PIPE, PYTHONUNBUFFERED=unbuffered)
+    assert (result.returncode, result.stderr) == (128 + signal.SIGPIPE, "")
+
+
+def test_a_full_disk_gets_one_line():
+    result = npukit("info", before="import os; os.dup2(os.open('/dev/full', os.O_WRONLY), 1)")
+    check_refusal(result, "[Errno 28] No space left on device")
+
+
+def test_run_does_not_pass_on_the_one_core_that_openmp_left_it():
+    cores = "import os; print(os.sched_getaffinity(0))"
+    result = run_python("-m", "npukit", "run", sys.executable, "-c", cores, OMP_PROC_BIND="close")
+    assert result.stdout == f"{os.sched_getaffinity(0)}\n"
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,11 @@
 """What only a fresh process shows: importing, loading drivers, forking and exiting."""
 
+import os
 import signal
 
 import pytest
 
+from _npukit import drivers, settings
 from core.tests.support import altered_driver, output_of, run_python
 
 
@@ -23,11 +25,36 @@ assert not torch.npu.is_initialized() and torch.npu.initial_seed() == 1
     assert (result.returncode, result.stderr) == (0, "")
 
 
+def test_queries_start_nothing_and_give_what_an_unused_device_does():
+    code = """
+        npu = torch.npu
+        def ask():
+            for reset in (npu.empty_cache, npu.reset_peak_memory_stats, npu.reset_accumulated_memory_stats, npu.seed):
+                reset()
+            npu.manual_seed(3)
+            npu.set_rng_state(npu.get_rng_state())
+            sizes = npu.memory_allocated(), npu.max_memory_allocated(0), npu.memory_reserved("npu")
+            tables = npu.memory_stats(), npu.host_memory_stats(), npu.memory_summary(), npu.memory._snapshot()
+            return sizes, tables, npu.max_memory_reserved(), npu.memory_snapshot(), npu.get_device_name()
+        before = ask()
+        with pytest.raises(RuntimeError, match="There is no npu:1"):
+            npu.memory_allocated(1)
+        print(npu.is_initialized())
+        npu.init()
+        assert ask() == before
+    """
+    assert output_of(code, "torch, npukit, pytest") == "False"
+
+
 @pytest.mark.parametrize(
     ("setup", "message"),
     [
         ("torch.utils.rename_privateuse1_backend('tpu2')", '"tpu2" holds it'),
         ("torch.__version__ = '2.99.0'", "built for torch 2.13.0, but 2.99.0 is installed"),
+        (
+            "import os, sys, tempfile; sys.path.append(''); os.chdir(gone := tempfile.mkdtemp()); os.rmdir(gone)",
+            "ImportError: The working directory has been deleted",
+        ),
     ],
 )
 def test_import_says_why_it_cannot_register(setup, message):
@@ -54,6 +81,58 @@ def test_a_bad_driver_is_named_and_the_device_works_once_that_is_mended():
     assert 'NPUKIT_DRIVER is "/no/such/libdriver.so", but there is no such file' in missing
     assert 'NPUKIT_DRIVER is "ascend", but no such driver is installed. Choose host' in unknown
     assert result == "2.0"
+
+
+def test_a_truncated_driver_or_a_variable_that_is_not_utf8_is_an_error(tmp_path):
+    (library := tmp_path / "libchip.so").write_bytes(drivers.HOST.read_bytes()[:100_000])
+    code = r"""
+        with pytest.raises(RuntimeError, match="libchip.so is truncated"):
+            torch.ones(1, device="npu")
+        os.environb[b"NPUKIT_VISIBLE_DEVICES"] = b"\xff"
+        with pytest.raises(ValueError, match=r'NPUKIT_VISIBLE_DEVICES is "\\xff"'):
+            torch.ones(1, device="npu")
+    """
+    assert output_of(code, "os, torch, npukit, pytest", NPUKIT_DRIVER=library) == ""
+
+
+def test_the_report_needs_neither_a_working_directory_nor_an_open_output():
+    code = """
+import os, sys, tempfile, torch, npukit
+torch.ones(1, device="npu").item()
+with tempfile.TemporaryDirectory() as folder:
+    os.chdir(folder)
+sys.stdout.close()
+"""
+    result = run_python("-c", code, NPUKIT_REPORT=1)
+    assert "at <string>:3" in result.stderr and "Traceback" not in result.stderr
+
+
+CORES = os.sched_getaffinity(0)
+SHOW_CORES = """
+import os, pathlib, torch, npukit
+x = torch.ones(700, 700, device="npu")
+(x @ x).cpu()
+names = pathlib.Path("/proc/self/task").glob("*/comm")
+ours = [int(name.parent.name) for name in names if "npukit" in name.read_text()]
+print(torch.npu.get_device_properties().multi_processor_count, *{str(os.sched_getaffinity(thread)) for thread in ours})
+"""
+WITH_ONE_TOO_MANY = " ".join(map(str, [*CORES, os.sysconf("SC_NPROCESSORS_CONF")]))
+
+
+@pytest.mark.parametrize("variables", [{"OMP_PROC_BIND": "CLOSE"}, {"GOMP_CPU_AFFINITY": WITH_ONE_TOO_MANY}])
+def test_binding_openmp_leaves_the_device_its_cores(variables):
+    assert output_of(SHOW_CORES, **variables) == f"{settings.usable_cores()} {CORES}"
+
+
+def test_a_launcher_that_openmp_has_bound_leaves_its_child_the_cores():
+    code = f"subprocess.run([sys.executable, '-c', {SHOW_CORES!r}])"
+    printed = output_of(code, "subprocess, sys, torch, npukit", OMP_PLACES="threads")
+    assert printed == f"{settings.usable_cores()} {CORES}"
+
+
+def test_a_process_that_the_user_has_pinned_stays_pinned():
+    code = f"import os; os.sched_setaffinity(0, [{max(CORES)}])\n{SHOW_CORES}"
+    assert output_of(code, "os", OMP_PROC_BIND="true") == f"1 {{{max(CORES)}}}"
 
 
 def test_a_driver_with_a_short_table_trains_through_the_fallback():
@@ -92,6 +171,19 @@ def test_fork_works_before_first_use_and_gives_an_error_after():
     """
     refusal = ["Cannot re-initialize NPU in forked subprocess", "0"]
     assert output_of(code).splitlines() == ["2.0", "0", *refusal * 4, "[1.0, 1.0]", "0", "700.0"]
+
+
+def test_a_child_forked_after_a_backward_exits_at_once():
+    """Torch would wait for the parent's threads for as long as this variable says, which is 10 s by default."""
+    code = """
+        for device in ("cpu", "npu"):
+            torch.ones(2, device=device, requires_grad=True).sum().backward()
+            if not (child := os.fork()):
+                signal.alarm(60)
+                sys.exit(torch.npu.memory_allocated())
+            print(os.waitpid(child, 0)[1], flush=True)
+    """
+    assert output_of(code, "os, signal, sys, torch, npukit", TORCH_AUTOGRAD_SHUTDOWN_WAIT_LIMIT=1000) == "0\n0"
 
 
 @pytest.mark.parametrize("profile", ["", "discrete"])

@@ -8,7 +8,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from _npukit.bench.case import Case, Contender
@@ -46,7 +46,7 @@ class Worker:
 
     def ask(self, request: dict[str, str] | None = None) -> dict[str, Any]:
         assert self.process.stdin and self.process.stdout
-        if self.process.poll() is None:
+        with suppress(BrokenPipeError):  # The reply tells why.
             os.write(self.process.stdin.fileno(), f"{json.dumps(request)}\n".encode())
         reply: dict[str, Any] = json.loads(self.process.stdout.readline() or '{"error": "its process ended"}')
         if "error" in reply:

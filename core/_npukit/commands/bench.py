@@ -3,6 +3,7 @@
 import argparse
 import json
 from pathlib import Path
+from typing import Any
 
 from _npukit import runtime
 from _npukit.bench import chart, report
@@ -43,6 +44,17 @@ def choose(given: list[str]) -> list[str]:
     return [name for name, reason in obstacles.items() if not reason]
 
 
+def publish(options: argparse.Namespace, heading: str, whole: dict[str, Any]) -> None:
+    results = whole["cases"]
+    try:
+        print(f"\n{heading}\n", *report.table(results), sep="\n")
+    finally:  # The output may be a closed pipe.
+        if options.json:
+            options.json.write_text(json.dumps(whole | {"means": report.means(results)}, indent=2) + "\n")
+        if options.chart:
+            options.chart.write_text(chart.draw(heading, results))
+
+
 def main(options: argparse.Namespace) -> None:
     if options.list:
         for group, cases in GROUPS.items():
@@ -64,9 +76,4 @@ def main(options: argparse.Namespace) -> None:
                     progress("\n")
     finally:  # A failure or an interrupt loses none of the cases before it.
         if results:
-            print(f"\n{heading}\n", *report.table(results), sep="\n")
-        if results and options.json:
-            whole = {"device": device, "threads": threads, "model": options.model, "cases": results}
-            options.json.write_text(json.dumps(whole | {"means": report.means(results)}, indent=2) + "\n")
-        if results and options.chart:
-            options.chart.write_text(chart.draw(heading, results))
+            publish(options, heading, {"device": device, "threads": threads, "model": options.model, "cases": results})

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from _npukit.commands import CommandError, first_line, positive, require_device
+from _npukit.text import printable
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -98,6 +99,8 @@ def built_in(options: argparse.Namespace) -> tuple[Any, Generate]:
 def main(options: argparse.Namespace) -> None:
     if not options.prompt.strip():
         raise CommandError("--prompt is empty.")
+    if printable(options.prompt) != options.prompt:
+        raise CommandError("--prompt is not UTF-8.")
     require_device()
     import torch
 

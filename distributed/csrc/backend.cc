@@ -2,9 +2,12 @@
 #include "distributed/csrc/backend.h"
 
 #include <ATen/MemoryOverlap.h>
+#include <unistd.h>
 
+#include "core/vm/float_mode.h"
 #include "distributed/csrc/collective.h"
 #include "distributed/csrc/driver_collectives.h"
+#include "distributed/csrc/message.h"
 
 namespace npukit::distributed {
 namespace {
@@ -13,8 +16,8 @@ using Handle = c10::intrusive_ptr<c10d::Work>;
 using Lists = std::vector<Tensors>;
 using Steps = std::vector<Step>;
 
-// Above the tags of users' messages between CPU tensors, which share the Gloo group.
-constexpr int kFirstLaneTag = INT32_MAX - kLaneCount;
+// How long a rank that is leaving on an error still tries to finish its calls.
+constexpr std::chrono::seconds kPatienceAfterError{2};
 
 std::string DTypeOf(const Tensor& tensor) { return std::string(c10::getDtypeNames(tensor.scalar_type()).first); }
 
@@ -62,6 +65,7 @@ struct Reduction {
 
   Tensor Scaled(const Tensor& tensor) const {
     if (!factor) return tensor;
+    const vm::DefaultFloatMode float_mode;
     const Tensor& given = factor->tensor_factor;
     return given.defined() ? tensor.mul(given.reshape({})).to(tensor.dtype()) : tensor.mul(factor->double_factor);
   }
@@ -72,15 +76,23 @@ struct Reduction {
   c10::intrusive_ptr<c10d::PreMulSumSupplement> factor;
 };
 
+// A type of our own, since torch.distributed.split_group copies the options in Python, and the base has no such method.
+struct NpucclOptions final : c10d::Backend::Options {
+  explicit NpucclOptions(Timeout timeout) : Options("npuccl", timeout) {}
+};
+
 class Npuccl final : public c10d::Backend {
  public:
-  Npuccl(const c10::intrusive_ptr<c10d::Backend>& gloo, std::shared_ptr<Transport> transport, Timeout timeout,
-         const c10::intrusive_ptr<c10d::Store>& driver_store)
-      : Backend(gloo->getRank(), gloo->getSize()),
-        gloo_(gloo),
-        transport_(std::move(transport)),
-        options_(c10::make_intrusive<Options>("npuccl", timeout)),
-        driver_(driver_store ? std::make_shared<DriverCollectives>(driver_store, rank_, size_) : nullptr) {}
+  explicit Npuccl(BackendParts parts)
+      : Backend(parts.transport->rank, parts.transport->size()),
+        remote_(parts.remote),
+        transport_(parts.transport),
+        options_(c10::make_intrusive<NpucclOptions>(parts.timeout)),
+        driver_(parts.driver_store ? std::make_shared<DriverCollectives>(parts.driver_store, rank_, size_) : nullptr),
+        bind_group_(parts.bind_group),
+        is_leaving_on_error_(parts.is_leaving_on_error) {
+    if (driver_) transport_->on_failure = [driver = driver_] { driver->Abort(); };
+  }
 
   const std::string getBackendName() const override { return "npuccl"; }
   c10::intrusive_ptr<Options> getBackendOptions() override { return options_; }
@@ -88,20 +100,38 @@ class Npuccl final : public c10d::Backend {
   void setSequenceNumberForGroup() override {}
   uint64_t getSequenceNumberForGroup() override { return calls_; }
 
+  bool supportsSplitting() const override { return true; }
+
+  // Torch has set `device_id` on a group of its own, which ours then replaced. This call is how we learn of it.
+  void eagerConnectSingleDevice(at::Device device) override {
+    setBoundDeviceId(device);
+    bind_group_(device);
+  }
+
   void abort() override {
+    if (getpid() != process_) return;
     transport_->Fail("it was aborted on " + transport_->NameOf(rank_));
-    if (driver_) driver_->Abort();
+  }
+
+  // After an error or Ctrl-C the other ranks may never make their calls, so it does not wait long for them.
+  void shutdown() override {
+    if (getpid() != process_ || IsIdle()) return;
+    const bool is_in_trouble = InterruptCount() != interrupts_at_last_call_ || is_leaving_on_error_();
+    try {
+      if (!is_in_trouble) return waitForPendingWorks();
+      if (BecomesIdle(kPatienceAfterError)) return;
+    } catch (const runtime::Interrupted&) {
+      Abandon();
+      throw;
+    }
+    Abandon();
   }
 
   // Finishes what other ranks may be waiting for.
-  void shutdown() override {
-    if (runtime::IsForkedChild()) return;
-    device_queue_.Drain();
-    host_queue_.Drain();
-    std::lock_guard lock(mutex_);
-    for (const auto& [_, queue] : sends_) queue.Drain();
+  void waitForPendingWorks() override {
+    if (getpid() != process_) return;
+    for (const Queue* queue : Queues({&sends_})) queue->Drain();
   }
-  void waitForPendingWorks() override { shutdown(); }
 
   void startCoalescing() override { coalesced_.emplace(); }
   Handle endCoalescing() override {
@@ -116,12 +146,14 @@ class Npuccl final : public c10d::Backend {
     // As with NCCL, what each rank had queued has happened afterwards.
     if (runtime::IsRunning() && !options.asyncOp) {
       device_queue_.Drain();
-      runtime::GetDevice(runtime::CurrentDeviceIndex()).current_stream().Synchronize("barrier");
+      const int device = bound_device_id_ ? bound_device_id_->index() : runtime::CurrentDeviceIndex();
+      runtime::GetDevice(device).current_stream().Synchronize("barrier");
     }
     return Run("barrier", "", {}, options, [](Staging&) { return Steps(); });
   }
   void monitoredBarrier(const c10d::BarrierOptions& options, bool all) override {
-    gloo_->monitoredBarrier(options, all);
+    const auto meet = [=, gloo = remote_->gloo] { gloo->monitoredBarrier(options, all); };
+    RunInCaller(*transport_, "monitored_barrier", [&] { AwaitInThread(*transport_, meet, kForever); });
   }
 
   Handle broadcast(Tensors& tensors, const c10d::BroadcastOptions& options) override {
@@ -139,7 +171,7 @@ class Npuccl final : public c10d::Backend {
   }
 
   Handle allreduce(Tensors& tensors, const c10d::AllreduceOptions& options) override {
-    if (Only(tensors).is_cpu() && tensors[0].is_sparse()) return gloo_->allreduce(tensors, options);
+    if (Only(tensors).is_cpu() && tensors[0].is_sparse()) return SparseAllReduce(tensors, options);
     return AllReduce("all_reduce", tensors, options);
   }
   Handle allreduce_coalesced(Tensors& tensors, const c10d::AllreduceCoalescedOptions& options) override {
@@ -250,7 +282,8 @@ class Npuccl final : public c10d::Backend {
 
   Handle send(Tensors& tensors, int peer, int tag) override {
     const Tensor& tensor = Only(tensors);
-    if (tensor.is_cpu()) return gloo_->send(tensors, peer, tag);
+    CheckRank(peer);
+    if (tensor.is_cpu()) return PostOnHost("send to ", peer, [&] { return remote_->gloo->send(tensors, peer, tag); });
     return Post(sends_, "send to ", tensor, peer, [&](Staging& staging) {
       return [=, transport = transport_, dtype = DTypeOf(tensor), bytes = staging.Input(tensor),
               timeout = options_->timeout] { Send(*transport, peer, tag, dtype, bytes, timeout); };
@@ -259,7 +292,8 @@ class Npuccl final : public c10d::Backend {
 
   Handle recv(Tensors& tensors, int peer, int tag) override {
     const Tensor& tensor = Only(tensors);
-    if (tensor.is_cpu()) return gloo_->recv(tensors, peer, tag);
+    CheckRank(peer);
+    if (tensor.is_cpu()) return PostOnHost("recv from ", peer, [&] { return remote_->gloo->recv(tensors, peer, tag); });
     return Post(receives_, "recv from ", tensor, peer, [&](Staging& staging) {
       return
           [=, transport = transport_, mailboxes = mailboxes_, dtype = DTypeOf(tensor), bytes = staging.Output(tensor),
@@ -269,10 +303,42 @@ class Npuccl final : public c10d::Backend {
 
   Handle recvAnysource(Tensors& tensors, int tag) override {
     TORCH_CHECK_VALUE(Only(tensors).is_cpu(), "As with NCCL, recv of an npu tensor needs its `src`");
-    return gloo_->recvAnysource(tensors, tag);
+    return PostOnHost("recv from ", Transport::kAnyPeer, [&] { return remote_->gloo->recvAnysource(tensors, tag); });
   }
 
  private:
+  // The queues of collectives, and those of messages in these directions.
+  std::vector<const Queue*> Queues(std::initializer_list<const std::map<int, Queue>*> directions) {
+    std::vector<const Queue*> queues = {&device_queue_, &host_queue_};
+    std::lock_guard lock(mutex_);
+    for (const auto* direction : directions) {
+      for (const auto& [_, queue] : *direction) queues.push_back(&queue);
+    }
+    return queues;
+  }
+
+  bool IsIdle() {
+    return std::ranges::all_of(Queues({&sends_, &receives_}), &Queue::idle) && (!driver_ || driver_->IsIdle());
+  }
+
+  bool BecomesIdle(Timeout timeout) {
+    const Clock::time_point deadline = Clock::now() + timeout;
+    runtime::WaitInterruptibly([&](std::chrono::nanoseconds patience) {
+      std::this_thread::sleep_for(patience);
+      return IsIdle() || Clock::now() > deadline;
+    });
+    return IsIdle();
+  }
+
+  // Ends the calls that are left. The warning takes the place of their error, so that the device can go on.
+  void Abandon() {
+    abort();
+    for (const Queue* queue : Queues({&sends_, &receives_})) queue->Drain();
+    WithdrawFailures();
+    TORCH_WARN("npuccl gave up the unfinished calls of ", transport_->NameOf(rank_),
+               ", as their group was shut down after an error or an interrupt. Their outputs are undefined.");
+  }
+
   void CheckRank(int64_t rank) const {
     TORCH_CHECK_VALUE(rank >= 0 && rank < size_, "There is no rank ", rank, " in a group of ", size_);
   }
@@ -305,6 +371,7 @@ class Npuccl final : public c10d::Backend {
   }
 
   Handle Keep(c10::intrusive_ptr<Work> work) {
+    interrupts_at_last_call_ = InterruptCount();
     if (coalesced_) coalesced_->push_back(work);
     return work;
   }
@@ -317,13 +384,8 @@ class Npuccl final : public c10d::Backend {
     const Timeout timeout = options.timeout == c10d::kUnsetTimeout ? options_->timeout : options.timeout;
     const Lane lane = device.is_cpu() ? kHostCollectives : kDeviceCollectives;
     const auto prepare = [&](Staging& staging) {
-      return [=, steps = lay_out(staging), transport = transport_, driver = driver_] {
-        try {
-          RunCollective(*transport, lane, text, steps, timeout);
-        } catch (...) {
-          if (driver) driver->Abort();
-          throw;
-        }
+      return [=, steps = lay_out(staging), transport = transport_] {
+        RunCollective(*transport, lane, text, steps, timeout);
       };
     };
     ++calls_;
@@ -336,7 +398,10 @@ class Npuccl final : public c10d::Backend {
   Handle TryDriver(npukit_collective_kind kind, const char* name, const std::string& detail, const Tensor& output,
                    const Tensor& input, const CallOptions& options, Combine combine, int root = 0) {
     if (!driver_ || CommonDevice(name, {input, output}).is_cpu()) return nullptr;
-    const std::optional<npukit_collective> collective = driver_->Plan(kind, input, combine, root);
+    const auto await = [&](std::function<void()> join) {
+      RunInCaller(*transport_, name, [&] { AwaitInThread(*transport_, join, options_->timeout); });
+    };
+    const std::optional<npukit_collective> collective = driver_->Plan(kind, input, combine, root, await);
     if (!collective) return nullptr;
     Tensor from, to;
     const auto stage = [&](Staging& staging) {
@@ -388,6 +453,16 @@ class Npuccl final : public c10d::Backend {
     });
   }
 
+  // Gloo does it, in its own threads and with its own timeout.
+  Handle SparseAllReduce(Tensors& tensors, const c10d::AllreduceOptions& options) {
+    const auto prepare = [&](Staging& staging) {
+      staging.outputs = tensors;
+      const auto wait = [work = remote_->gloo->allreduce(tensors, options)] { work->wait(); };
+      return [wait, transport = transport_] { AwaitInThread(*transport, wait, kForever); };
+    };
+    return Keep(host_queue_.Submit(c10::kCPU, {"all_reduce(sparse)", prepare}, !options.asyncOp && !coalesced_));
+  }
+
   Handle GatherInto(const char* name, const Tensors& outputs, const Tensors& inputs,
                     const c10d::AllgatherOptions& options) {
     TORCH_CHECK_VALUE(outputs.size() == inputs.size(), name, " needs an output for each input");
@@ -430,7 +505,6 @@ class Npuccl final : public c10d::Backend {
   // Each peer has a queue for each direction, so that two ranks may both send before they receive.
   Handle Post(std::map<int, Queue>& queues, const char* verb, const Tensor& tensor, int peer,
               const std::function<std::function<void()>(Staging&)>& prepare) {
-    CheckRank(peer);
     std::unique_lock lock(mutex_);
     Queue& queue = queues.try_emplace(peer, transport_).first->second;
     lock.unlock();
@@ -438,36 +512,50 @@ class Npuccl final : public c10d::Backend {
     return Keep(queue.Submit(CommonDevice(name, {tensor}), {name, prepare}, false));
   }
 
-  const c10::intrusive_ptr<c10d::Backend> gloo_;
+  Handle PostOnHost(const char* verb, int peer, const std::function<Handle()>& start) {
+    const std::string name = verb + (peer == Transport::kAnyPeer ? "any rank" : transport_->NameOf(peer));
+    CheckUsable(*transport_, name);
+    Handle operation;
+    try {
+      operation = start();
+    } catch (const std::exception&) {
+      if (transport_->IsGone(peer)) ThrowFailure("npuccl cannot run " + name + ", as " + transport_->FateOf(peer));
+      throw;
+    }
+    const Transport::Pending pending = {peer, remote_->Follow(operation)};
+    return c10::make_intrusive<HostMessage>(name, operation, pending, transport_, options_->timeout);
+  }
+
+  const pid_t process_ = getpid();  // A forked child has none of the threads.
+  const std::shared_ptr<GlooRemote> remote_;
   const std::shared_ptr<Transport> transport_;
   const c10::intrusive_ptr<Options> options_;
   const std::shared_ptr<DriverCollectives> driver_;
+  const std::function<void(c10::Device)> bind_group_;
+  const std::function<bool()> is_leaving_on_error_;
   // Apart, so that a thread which saves a checkpoint through CPU tensors may run beside training.
   Queue device_queue_{transport_}, host_queue_{transport_};
   std::mutex mutex_;  // Guards the two maps.
   std::map<int, Queue> sends_, receives_;
   const std::shared_ptr<std::vector<Mailbox>> mailboxes_ = std::make_shared<std::vector<Mailbox>>(size_);
   std::optional<std::vector<c10::intrusive_ptr<Work>>> coalesced_;
-  std::atomic<uint64_t> calls_{0};
+  std::atomic<uint64_t> calls_{0}, interrupts_at_last_call_{InterruptCount()};
 };
-
-Remote Through(const c10::intrusive_ptr<c10d::Backend>& gloo) {
-  return [gloo](const Transfer& transfer, Lane lane) -> std::function<void(Timeout)> {
-    Tensors tensors = {at::from_blob(transfer.bytes.data(), {std::ssize(transfer.bytes)}, at::kByte)};
-    const int tag = kFirstLaneTag + lane;
-    const Handle work =
-        transfer.sends ? gloo->send(tensors, transfer.peer, tag) : gloo->recv(tensors, transfer.peer, tag);
-    return [work](Timeout timeout) { work->wait(timeout); };
-  };
-}
 
 }  // namespace
 
-c10::intrusive_ptr<c10d::Backend> MakeBackend(const c10::intrusive_ptr<c10d::Backend>& gloo, std::vector<int64_t> names,
-                                              const std::map<int, Neighbour>& neighbours, Timeout timeout,
-                                              const c10::intrusive_ptr<c10d::Store>& driver_store) {
-  auto transport = std::make_shared<Transport>(gloo->getRank(), std::move(names), neighbours, Through(gloo));
-  return c10::make_intrusive<Npuccl>(gloo, std::move(transport), timeout, driver_store);
+c10::intrusive_ptr<c10d::Backend> MakeBackend(BackendParts parts) {
+  return c10::make_intrusive<Npuccl>(std::move(parts));
+}
+
+void BindBackend(pybind11::module_& module) {
+  pybind11::class_<NpucclOptions, c10d::Backend::Options, c10::intrusive_ptr<NpucclOptions>>(module, "Options")
+      .def("__deepcopy__",
+           [](const NpucclOptions& options, pybind11::handle) { return c10::make_intrusive<NpucclOptions>(options); });
+  pybind11::class_<Npuccl, c10d::Backend, c10::intrusive_ptr<Npuccl>>(module, "Backend")
+      .def_property_readonly("options", &Npuccl::getBackendOptions)
+      // new_group calls it on the ranks that stay outside, and npuccl needs nothing of them.
+      .def("perform_nocolor_split", [](const Npuccl&, pybind11::handle) {});
 }
 
 }  // namespace npukit::distributed

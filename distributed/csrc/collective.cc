@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "core/vm/float_mode.h"
+
 namespace npukit::distributed {
 namespace {
 
@@ -71,6 +73,7 @@ class Collective {
  private:
   template <class Source, class Target>
   void Move(const Source& source, const Target& target) {
+    if (pacer_.IsDue()) runtime::CheckInterrupt();
     transfers_.clear();
     for (int i = 1; i < size_; ++i) {
       const int peer = (rank_ + i) % size_;
@@ -106,7 +109,10 @@ class Collective {
       };
       Move(share_of, term_of);
       for (int peer = 0; peer < size_; ++peer) terms[peer] = term_of(peer).data();
-      step.reducer(out.data(), terms, out.size());
+      {
+        const vm::DefaultFloatMode float_mode;
+        step.reducer(out.data(), terms, out.size());
+      }
       if (hands_round) Move([&](int) { return out; }, share_of);
     }
   }
@@ -116,6 +122,7 @@ class Collective {
   const Timeout timeout_;
   const int rank_, size_;
   std::vector<Transfer> transfers_;
+  Pacer pacer_;
 };
 
 void Pass(Transport& transport, const Transfer& transfer, Timeout timeout) {

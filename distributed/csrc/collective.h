@@ -1,4 +1,4 @@
-// Collectives and messages on host memory. Each call blocks, and throws std::runtime_error if the group fails.
+// Collectives and messages on host memory. Each call blocks, and throws as Transport::Exchange does.
 #pragma once
 
 #include <list>

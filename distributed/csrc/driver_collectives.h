@@ -8,8 +8,11 @@
 
 namespace npukit::distributed {
 
-class DriverCollectives {
+class DriverCollectives : public std::enable_shared_from_this<DriverCollectives> {
  public:
+  // Runs a call that waits for the other ranks.
+  using Await = std::function<void(std::function<void()>)>;
+
   // Null if the driver has none.
   static const npukit_collectives* Find();
 
@@ -18,17 +21,23 @@ class DriverCollectives {
   ~DriverCollectives();
 
   // What to launch, but for its buffers, or nothing if the driver does not do it. The first call joins the group.
-  std::optional<npukit_collective> Plan(npukit_collective_kind kind, const Tensor& input, Combine combine, int root);
+  std::optional<npukit_collective> Plan(npukit_collective_kind kind, const Tensor& input, Combine combine, int root,
+                                        const Await& await);
   void Launch(runtime::Stream& stream, npukit_collective collective, const Tensor& input, const Tensor& output);
   // Releases the streams that wait for other ranks.
   void Abort();
+  // Whether all that was launched has run.
+  bool IsIdle() const;
 
  private:
+  void Join(int device);
+
   const npukit_collectives& table_;
   const c10::intrusive_ptr<c10d::Store> store_;
   const int rank_, size_;
   int device_ = -1;
   std::atomic<npukit_communicator*> communicator_{nullptr};
+  std::atomic<const runtime::Stream*> stream_{nullptr};
 };
 
 }  // namespace npukit::distributed

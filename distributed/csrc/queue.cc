@@ -4,6 +4,8 @@
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <c10/core/StreamGuard.h>
 
+#include "core/runtime/language.h"
+
 namespace npukit::distributed {
 namespace {
 
@@ -16,11 +18,12 @@ c10::intrusive_ptr<Future> NewFuture(c10::Device device) {
 // Gives the text of a failure, which then ends the group.
 std::string Attempt(Transport& transport, const std::string& name, const std::function<void()>& task) {
   try {
-    if (const std::string earlier = transport.failure(); !earlier.empty()) {
-      throw std::runtime_error("the group has failed (" + earlier + ")");
-    }
+    transport.ThrowIfFailed();
     task();
     return "";
+  } catch (const runtime::Interrupted&) {
+    transport.Fail("npuccl's " + name + " was interrupted on " + transport.NameOf(transport.rank));
+    throw;
   } catch (const std::exception& error) {
     const std::string text =
         "npuccl's " + name + " failed on " + transport.NameOf(transport.rank) + ": " + error.what();
@@ -29,7 +32,51 @@ std::string Attempt(Transport& transport, const std::string& name, const std::fu
   }
 }
 
+// A submission to a full stream is queued before its wait is interrupted. Those that follow must be queued too, so
+// this keeps the interrupt until they are.
+class DeferredInterrupt {
+ public:
+  void Run(const std::function<void()>& submit) {
+    try {
+      submit();
+    } catch (const runtime::Interrupted&) {
+      interrupt_ = std::current_exception();
+    }
+  }
+
+  void Rethrow() const {
+    if (interrupt_) std::rethrow_exception(interrupt_);
+  }
+
+ private:
+  std::exception_ptr interrupt_;
+};
+
 }  // namespace
+
+void CheckUsable(const Transport& transport, const std::string& name) {
+  if (const std::string failure = transport.failure(); !failure.empty()) {
+    ThrowFailure("npuccl cannot run " + name + ", as the group has failed (" + failure + ")");
+  }
+}
+
+void RunInCaller(Transport& transport, const std::string& name, const std::function<void()>& task) {
+  std::string failure;
+  runtime::run_blocking([&] { failure = Attempt(transport, name, task); });
+  if (!failure.empty()) ThrowFailure(failure);
+}
+
+void AwaitInThread(Transport& transport, std::function<void()> call, Timeout timeout) {
+  std::packaged_task<void()> task(std::move(call));
+  const std::shared_future<void> outcome = task.get_future();
+  std::thread(std::move(task)).detach();
+  const auto progress = [&](bool) {
+    if (outcome.wait_for(kCheckInterval) != std::future_status::ready) return false;
+    outcome.get();
+    return true;
+  };
+  transport.Await({{Transport::kAnyPeer, progress}}, timeout);
+}
 
 npukit_buffer BufferOf(const Tensor& tensor, uint32_t access) {
   const auto* address = static_cast<const std::byte*>(tensor.const_data_ptr());
@@ -66,8 +113,30 @@ Bytes Staging::Stage(const Tensor& tensor, bool reads, bool writes) {
 
 void Staging::WriteBack() const {
   const at::AutoDispatchBelowADInplaceOrView unrecorded;
-  for (auto copy = copies_.rbegin(); copy != copies_.rend(); ++copy) copy->first.copy_(copy->second, true);
+  DeferredInterrupt deferred;
+  for (auto copy = copies_.rbegin(); copy != copies_.rend(); ++copy) {
+    deferred.Run([&] { copy->first.copy_(copy->second, true); });
+  }
+  deferred.Rethrow();
 }
+
+// Lets one thread submit at a time. It may wait for other ranks meanwhile, and run signal handlers.
+class Queue::Turn {
+ public:
+  Turn(Queue& queue, const std::string& name) : queue_(queue), lock_(queue.mutex_, std::defer_lock) {
+    TORCH_CHECK(queue.submitter_ != std::this_thread::get_id(), "npuccl cannot run ", name,
+                " in a signal handler that has interrupted another call on the same group");
+    if (!lock_.try_lock()) {
+      runtime::WaitInterruptibly([&](std::chrono::nanoseconds patience) { return lock_.try_lock_for(patience); });
+    }
+    queue.submitter_ = std::this_thread::get_id();
+  }
+  ~Turn() { queue_.submitter_ = std::thread::id(); }
+
+ private:
+  Queue& queue_;
+  std::unique_lock<std::timed_mutex> lock_;
+};
 
 Queue::~Queue() {
   if (!runtime::IsRunning()) return;
@@ -75,11 +144,9 @@ Queue::~Queue() {
 }
 
 c10::intrusive_ptr<Work> Queue::Submit(c10::Device device, const Call& call, bool is_awaited) {
-  if (const std::string failure = transport_->failure(); !failure.empty()) {
-    ThrowFailure("npuccl cannot run " + call.name + ", as the group has failed (" + failure + ")");
-  }
+  CheckUsable(*transport_, call.name);
   const at::AutoDispatchBelowADInplaceOrView unrecorded;
-  std::lock_guard lock(mutex_);
+  const Turn turn(*this, call.name);
   if (device.is_cpu()) return is_awaited && worker_.idle() ? RunHere(call, device) : QueueOnHost(call);
 
   // Passing a call to another thread and back takes longer than a small one does. A caller on another stream than
@@ -97,7 +164,7 @@ c10::intrusive_ptr<Work> Queue::RunHere(const Call& call, c10::Device device) {
   Staging staging({});
   const std::function<void()> task = call.prepare(staging);
   if (!device.is_cpu()) runtime::GetDevice(device.index()).current_stream().Drain();
-  if (const std::string failure = Attempt(*transport_, call.name, task); !failure.empty()) ThrowFailure(failure);
+  RunInCaller(*transport_, call.name, task);
   staging.WriteBack();
   const auto future = NewFuture(device);
   future->markCompleted(staging.outputs);
@@ -135,20 +202,26 @@ c10::intrusive_ptr<Work> Queue::QueueOnDevice(const Call& call, c10::Device devi
   const auto outcome = std::make_shared<std::promise<std::string>>();
   const Work::Part part = {outcome->get_future(), std::make_shared<c10::Event>(kNpu)};
   runtime::Name& name = runtime::Intern(call.name.substr(0, call.name.find('(')));
+  const auto once_ready = [=, transport = transport_] {
+    while (!ready->DrainUntil(Clock::now() + kCheckInterval)) transport->ThrowIfFailed();
+    task();
+  };
+  DeferredInterrupt deferred;
   runtime::Observed({runtime::Work::kCollective, name, name, *stream, staging.buffers}, [&] {
     ready->Mark(*stream);
     done->Arm();
     worker_.Submit([=, name = call.name, transport = transport_] {
-      const std::string failure = Attempt(*transport, name, [&] { ready->Drain(), task(); });
+      const std::string failure = Attempt(*transport, name, once_ready);
       if (!failure.empty()) done->device.PostFailure(failure);
       outcome->set_value(failure);
       done->Signal();
     });
-    stream->Wait(*done);
-    if (call.launch) call.launch(*stream);
+    deferred.Run([&] { stream->Wait(*done); });
+    if (call.launch) deferred.Run([&] { call.launch(*stream); });
     return npukit_status{};
   });
-  staging.WriteBack();
+  deferred.Run([&] { staging.WriteBack(); });
+  deferred.Rethrow();
   part.finished->record(own);
   const auto future = NewFuture(device);
   future->markCompleted(staging.outputs);

@@ -12,6 +12,16 @@ using Tensors = std::vector<Tensor>;
 
 npukit_buffer BufferOf(const Tensor& tensor, uint32_t access);
 
+// Throws if the group has failed.
+void CheckUsable(const Transport& transport, const std::string& name);
+
+// Runs the host's share of a call in this thread. An error or Ctrl-C leaves it half done, and so fails the group.
+void RunInCaller(Transport& transport, const std::string& name, const std::function<void()>& task);
+
+// For a call into a library that may block: runs it in a thread of its own, and waits as the transport does. The call
+// may outlive the wait, so it must own what it uses.
+void AwaitInThread(Transport& transport, std::function<void()> call, Timeout timeout);
+
 // Gives the elements of tensors in row-major order, in memory that the host can use once the call's turn has come.
 class Staging {
  public:
@@ -53,14 +63,18 @@ class Queue {
   // A call that the caller will wait for at once may run in the caller.
   c10::intrusive_ptr<Work> Submit(c10::Device device, const Call& call, bool is_awaited);
   void Drain() const { worker_.Drain(); }
+  bool idle() const { return worker_.idle(); }
 
  private:
+  class Turn;
+
   c10::intrusive_ptr<Work> RunHere(const Call& call, c10::Device device);
   c10::intrusive_ptr<Work> QueueOnHost(const Call& call);
   c10::intrusive_ptr<Work> QueueOnDevice(const Call& call, c10::Device device);
 
   const std::shared_ptr<Transport> transport_;
-  std::mutex mutex_;
+  std::timed_mutex mutex_;
+  std::atomic<std::thread::id> submitter_;  // Who holds the mutex.
   Worker worker_;
   std::map<int, runtime::Stream*> streams_;  // By device.
 };

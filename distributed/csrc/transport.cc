@@ -15,7 +15,6 @@
 namespace npukit::distributed {
 
 using namespace std::chrono_literals;
-using Clock = std::chrono::steady_clock;
 
 struct alignas(64) Transport::Inbox {
   void RingBell() {
@@ -32,7 +31,7 @@ struct alignas(64) Transport::Inbox {
   }
 
   std::atomic<uint32_t> bell, sleepers, failed;
-  char reason[1024];
+  char reason[kLongestReason];
 };
 
 // One writer and one reader. Its bytes follow it.
@@ -68,6 +67,10 @@ struct Transport::Peer {
 
 namespace {
 
+// A rank may abort as soon as it has done its share of a collective. So its failure ends a wait for other ranks only
+// once that has stalled for this long.
+constexpr Timeout kPatienceAfterFailure = 1s;
+
 // Small enough to stay in a cache between its writer and its reader.
 size_t RingCapacity(size_t neighbours) {
   return std::clamp<size_t>((1 << 20) / std::max<size_t>(neighbours, 1) / 4096, 16, 128) * 4096;
@@ -79,7 +82,8 @@ size_t Transport::InboxSize(size_t neighbours) {
   return sizeof(Inbox) + size_t{kLaneCount} * neighbours * (sizeof(Ring) + RingCapacity(neighbours));
 }
 
-Transport::Transport(int rank, std::vector<int64_t> names, const std::map<int, Neighbour>& neighbours, Remote remote)
+Transport::Transport(int rank, std::vector<int64_t> names, const std::map<int, Neighbour>& neighbours,
+                     std::shared_ptr<Remote> remote)
     : rank(rank), names_(std::move(names)), remote_(std::move(remote)), capacity_(RingCapacity(neighbours.size())) {
   for (const auto& [peer, neighbour] : neighbours) {
     auto mapped = std::make_unique<Peer>(neighbour, peers_.size(), InboxSize(neighbours.size()));
@@ -112,23 +116,79 @@ bool Transport::Advance(Lane lane, Transfer& transfer) {
   return true;
 }
 
+bool Transport::Advance(const Pending& pending, bool is_peer_gone) const {
+  try {
+    return pending.progress(is_peer_gone);
+  } catch (const std::exception&) {
+    ThrowIfFailed();
+    if (pending.peer == kAnyPeer) ThrowIfPeerFailed();
+    if (pending.peer == kAnyPeer && !is_peer_gone) throw;
+    throw std::runtime_error(FateOf(pending.peer));
+  }
+}
+
+bool Transport::IsGone(int peer) const {
+  if (peer == kAnyPeer) {
+    for (int other = 0; other < size(); ++other) {
+      if (other != rank && !IsGone(other)) return false;
+    }
+    return true;
+  }
+  if (peer == rank) return false;
+  const auto found = peers_.find(peer);
+  if (found == peers_.end()) return remote_->IsGone(peer);
+  return found->second->inbox->failed || found->second->IsGone();
+}
+
+// Why a peer that is gone has failed, or "".
+std::string Transport::LastWords(int peer) const {
+  const auto found = peers_.find(peer);
+  if (found == peers_.end()) return remote_->LastWords(peer);
+  const Inbox& inbox = *found->second->inbox;
+  return inbox.failed ? inbox.reason : "";
+}
+
+std::string Transport::FateOf(int peer) const {
+  if (peer == kAnyPeer) return "every other rank has died, failed or left the group";
+  const std::string reason = LastWords(peer);
+  return NameOf(peer) + (reason.empty() ? " has died or left the group" : " has failed (" + reason + ")");
+}
+
+// Throws if a wait should end for a reason other than the rank that it is waiting for just now.
+void Transport::LookAround(std::vector<Pending>& pending, Clock::duration idle) const {
+  runtime::CheckInterrupt();
+  ThrowIfFailed();
+  // A peer may have done its share before it left.
+  std::erase_if(pending, [&](const Pending& one) { return IsGone(one.peer) && Advance(one, true); });
+  if (idle >= kPatienceAfterFailure) ThrowIfPeerFailed();
+}
+
+// Not for a peer that has only left, or died: that matters to the calls that need it.
+void Transport::ThrowIfPeerFailed() const {
+  for (int peer = 0; peer < size(); ++peer) {
+    if (IsGone(peer) && !LastWords(peer).empty()) throw std::runtime_error(FateOf(peer));
+  }
+}
+
 std::string Transport::TroubleWith(std::span<const Transfer> transfers) const {
   std::string trouble;
   for (const Transfer& transfer : transfers) {
     const Peer& peer = *peers_.at(transfer.peer);
     if (transfer.bytes.empty()) continue;
     if (peer.inbox->failed) {
-      trouble = NameOf(transfer.peer) + " has failed (" + peer.inbox->reason + ")";
+      trouble = FateOf(transfer.peer);
     } else if (peer.IsGone()) {
-      return NameOf(transfer.peer) + " has died or left the group";
+      return FateOf(transfer.peer);
     }
   }
   return failed_ ? "the group has failed (" + failure() + ")" : trouble;
 }
 
-void Transport::ExchangeLocally(Lane lane, std::span<Transfer> transfers, Timeout timeout) {
+void Transport::ExchangeLocally(Lane lane, std::span<Transfer> transfers, std::vector<Pending>& pending,
+                                Timeout timeout) {
   Inbox& inbox = *peers_.at(rank)->inbox;
   auto idle_since = Clock::now();
+  Pacer pacer;
   std::string trouble;
   while (true) {
     const uint32_t bell = inbox.bell;
@@ -143,6 +203,7 @@ void Transport::ExchangeLocally(Lane lane, std::span<Transfer> transfers, Timeou
     trouble.clear();
     if (moved) idle_since = Clock::now();
     const auto idle = Clock::now() - idle_since;
+    if (pacer.IsDue()) LookAround(pending, idle);
     if (idle < 200us) {
       if (!moved) sched_yield();
     } else if (idle > timeout) {
@@ -159,40 +220,65 @@ void Transport::ExchangeLocally(Lane lane, std::span<Transfer> transfers, Timeou
 }
 
 void Transport::Exchange(Lane lane, std::span<const Transfer> transfers, Timeout timeout) {
-  const auto naming = [&](int peer, const auto& call) {
-    try {
-      call();
-    } catch (const std::exception& error) {
-      throw std::runtime_error(NameOf(peer) + " has died or timed out (" + error.what() + ")");
-    }
-  };
+  ThrowIfFailed();
   std::vector<Transfer> local;
-  std::vector<std::pair<int, std::function<void(Timeout)>>> remote;
+  std::vector<Pending> pending;
   for (const Transfer& transfer : transfers) {
     if (transfer.bytes.empty()) continue;
     if (peers_.contains(transfer.peer)) {
       local.push_back(transfer);
-    } else {
-      naming(transfer.peer, [&] { remote.emplace_back(transfer.peer, remote_(transfer, lane)); });
+      continue;
+    }
+    try {
+      pending.push_back({transfer.peer, remote_->Start(transfer, lane)});
+    } catch (const std::exception&) {
+      ThrowIfFailed();
+      if (!IsGone(transfer.peer)) throw;
+      throw std::runtime_error(FateOf(transfer.peer));
     }
   }
-  const auto deadline = Clock::now() + timeout;
-  if (!local.empty()) ExchangeLocally(lane, local, timeout);
-  for (const auto& [peer, wait] : remote) {
-    naming(peer, [&] { wait(std::max(std::chrono::ceil<Timeout>(deadline - Clock::now()), 100ms)); });
+  if (!local.empty()) ExchangeLocally(lane, local, pending, timeout);
+  if (!pending.empty()) Await(std::move(pending), timeout);
+}
+
+void Transport::Await(std::vector<Pending> pending, Timeout timeout) {
+  const auto start = Clock::now();
+  Pacer pacer;
+  while (!pending.empty()) {
+    const int peer = pending.back().peer;
+    if (Advance(pending.back(), false)) {
+      pending.pop_back();
+      continue;
+    }
+    const auto idle = Clock::now() - start;
+    if (idle > timeout) {
+      const std::string late = peer == kAnyPeer ? "the other ranks" : NameOf(peer);
+      throw std::runtime_error("it timed out waiting for " + late + ", after " + std::to_string(timeout.count()) +
+                               " ms");
+    }
+    if (pacer.IsDue()) LookAround(pending, idle);
   }
 }
 
 void Transport::Fail(const std::string& reason) {
-  std::lock_guard lock(mutex_);
-  if (failed_) return;
-  failure_ = reason;
-  failed_ = true;
-  if (peers_.empty()) return;
-  Inbox& inbox = *peers_.at(rank)->inbox;
-  reason.copy(inbox.reason, sizeof inbox.reason - 1);
-  inbox.failed = true;
-  for (const auto& [_, peer] : peers_) peer->inbox->RingBell();
+  {
+    std::lock_guard lock(mutex_);
+    if (failed_) return;
+    failure_ = reason;
+    failed_ = true;
+  }
+  if (!peers_.empty()) {
+    Inbox& inbox = *peers_.at(rank)->inbox;
+    reason.copy(inbox.reason, sizeof inbox.reason - 1);
+    inbox.failed = true;
+    for (const auto& [_, peer] : peers_) peer->inbox->RingBell();
+  }
+  on_failure();
+  remote_->Close(reason);
+}
+
+void Transport::ThrowIfFailed() const {
+  if (failed_) throw std::runtime_error("the group has failed (" + failure() + ")");
 }
 
 std::string Transport::failure() const {

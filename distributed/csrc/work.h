@@ -8,6 +8,7 @@
 #include <torch/csrc/distributed/c10d/Work.hpp>
 
 #include "core/runtime/device.h"
+#include "distributed/csrc/interrupts.h"
 
 namespace npukit::distributed {
 
@@ -15,9 +16,13 @@ inline constexpr c10::DeviceType kNpu = c10::DeviceType::PrivateUse1;
 
 inline c10::Stream CurrentStream(c10::Device device) { return c10::impl::VirtualGuardImpl(kNpu).getStream(device); }
 
-// An error of the group's, which the device would otherwise raise again at its next synchronisation.
-[[noreturn]] inline void ThrowFailure(const std::string& text) {
+// For a failure that the user has been told of, which the device would otherwise raise at its next synchronisation.
+inline void WithdrawFailures() {
   for (int i = 0; runtime::IsRunning() && i < runtime::DeviceCount(); ++i) runtime::GetDevice(i).PostFailure("");
+}
+
+[[noreturn]] inline void ThrowFailure(const std::string& text) {
+  WithdrawFailures();
   C10_THROW_ERROR(DistBackendError, text);
 }
 
@@ -48,13 +53,11 @@ class Work final : public c10d::Work {
   }
 
   // As with NCCL, the current stream waits. The host does too if there is a timeout, or the tensors are its own.
+  // Ctrl-C ends the wait, and the call goes on.
   bool wait(std::chrono::milliseconds timeout) override {
     for (const Part& part : parts) {
-      if (timeout != kNoTimeout && part.failure.wait_for(timeout) != std::future_status::ready) {
-        C10_THROW_ERROR(DistBackendError,
-                        "The wait for npuccl timed out after " + std::to_string(timeout.count()) + " ms");
-      }
-      if ((!part.finished || IsOver(part)) && !part.failure.get().empty()) ThrowFailure(part.failure.get());
+      if (timeout != kNoTimeout || !part.finished) AwaitHost(part, timeout);
+      if (IsOver(part) && !part.failure.get().empty()) ThrowFailure(part.failure.get());
       if (part.finished) part.finished->block(CurrentStream(part.finished->device()));
     }
     return true;
@@ -69,6 +72,16 @@ class Work final : public c10d::Work {
 
  private:
   static bool IsOver(const Part& part) { return part.failure.wait_for(kNoTimeout) == std::future_status::ready; }
+
+  static void AwaitHost(const Part& part, std::chrono::milliseconds timeout) {
+    const Clock::time_point deadline = timeout == kNoTimeout ? Clock::time_point::max() : Clock::now() + timeout;
+    runtime::WaitInterruptibly([&](std::chrono::nanoseconds patience) {
+      const Clock::time_point end = std::min(Clock::now() + patience, deadline);
+      return part.failure.wait_until(end) == std::future_status::ready || end == deadline;
+    });
+    if (IsOver(part)) return;
+    C10_THROW_ERROR(DistBackendError, "The wait for npuccl timed out after " + std::to_string(timeout.count()) + " ms");
+  }
 
   const std::vector<at::Tensor> outputs_;
   const c10::intrusive_ptr<c10::ivalue::Future> future_;

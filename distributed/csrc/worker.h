@@ -8,6 +8,9 @@
 #include <memory>
 #include <mutex>
 #include <thread>
+#include <utility>
+
+#include "core/runtime/waiting.h"
 
 namespace npukit::distributed {
 
@@ -36,8 +39,11 @@ class Worker {
   }
 
   void Drain() const {
-    std::unique_lock lock(state_->mutex);
-    state_->changed.wait(lock, [&] { return state_->jobs.empty(); });
+    if (idle()) return;
+    runtime::WaitInterruptibly([&](std::chrono::nanoseconds patience) {
+      std::unique_lock lock(state_->mutex);
+      return state_->changed.wait_for(lock, patience, [&] { return state_->jobs.empty(); });
+    });
   }
 
  private:

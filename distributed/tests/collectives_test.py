@@ -190,13 +190,29 @@ def profiled():
     assert "npuccl: all_reduce" in [kernel.name for kernel in op.kernels]
 
 
+def subnormals(rank, size, device):
+    """A blocking call may reduce in the caller, and another in a thread that the caller started."""
+    tiny = torch.full([5000], 2.0**-140)
+    x, y, z = (tiny.to(device, copy=True) for _ in range(3))
+    assert torch.set_flush_denormal(True)
+    group = dist.new_group()
+    torch.npu.synchronize()
+    dist.all_reduce(x, group=group)
+    dist.all_reduce(y, group=group, async_op=True).wait()
+    dist.all_reduce(z, dist._make_nccl_premul_sum(2.0), group=group)
+    assert (tiny * 2).count_nonzero() == 0, "the caller's mode is kept"
+    torch.set_flush_denormal(False)
+    assert x.cpu().equal(tiny * size) and y.cpu().equal(tiny * size)
+    assert z.cpu().equal(tiny * 2 * size)
+
+
 def everything(rank, size):
     for device in ("npu", "cpu"):
         reductions(rank, size, device)
         for layout in LAYOUTS:
             for rows, dtype in [(4, torch.bfloat16), (0, torch.float32), (2, torch.bool), (30_000, torch.int64)]:
                 movements(rank, size, device, layout, rows, dtype)
-        for check in (uneven, other_forms, messages):
+        for check in (uneven, other_forms, messages, subnormals):
             check(rank, size, device)
     objects(rank, size)
     subgroups(rank, size)

@@ -58,7 +58,13 @@ def main(source, name, folder, timeout, *arguments):
     store = dist.FileStore(f"{folder}/store", size)
     store.set(str(rank), "")
     store.wait([str(peer) for peer in range(size)])
-    dist.init_process_group(store=store, rank=rank, world_size=size, timeout=datetime.timedelta(seconds=float(timeout)))
+    dist.init_process_group(
+        store=store,
+        rank=rank,
+        world_size=size,
+        timeout=datetime.timedelta(seconds=float(timeout)),
+        device_id=torch.npu.current_device() if os.environ.get("TEST_BINDS_DEVICE") else None,
+    )
     function(rank, size, *arguments)
 
 

@@ -11,7 +11,8 @@ from npukit.distributed import _batch_norm_ops, _version
 def create_group(options: Any, backend_options: Any) -> dist.ProcessGroup:
     from npukit.distributed import _group
 
-    return _group.create(options)
+    names = list(options.global_ranks_in_group or range(options.group_size))
+    return _group.create(options.store, options.group_rank, names, options.timeout)
 
 
 def register() -> None:

@@ -78,17 +78,19 @@ def queued_calls_go_on(rank, other):
 
 
 def a_full_queue_loses_no_call(rank, other):
-    """A call is several submissions, and successive interrupts land in different ones."""
+    """A call is several submissions. Shorter calls in between make each interrupt land in a different one."""
     group, ones, outputs = new_group(), torch.ones(2, device="npu"), []
 
-    def gather(values):
-        outputs.append(torch.zeros(4, 2).npu()[:, 0])  # Its gaps need a copy after the collective.
+    def gather(values, stride=2):
+        outputs.append(torch.zeros(4, stride).npu()[:, 0])  # Gaps need a copy after the collective.
         return dist.all_gather_single(outputs[-1], values, group=group, async_op=True)
 
     if rank == 0:
         with stopped(other):
-            for _ in range(7):
+            for shift in range(8):
                 interrupt(partial(gather, ones), "a full queue")
+                for _ in range(shift):
+                    gather(ones, stride=1)
             check_device()
     dist.all_reduce(torch.ones(1))
     if rank == 0:

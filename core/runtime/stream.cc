@@ -189,7 +189,12 @@ void Stream::Wait(const Event& event) {
 
 void Stream::Wait(Stream& other) {
   Event event(other.device);
-  event.Record(other);
+  try {
+    event.Record(other);
+  } catch (const Interrupted&) {
+    Wait(event);  // It has been recorded, and the caller may rely on the order.
+    throw;
+  }
   Wait(event);
 }
 

@@ -29,6 +29,24 @@ def test_copies_go_through_the_host_if_the_driver_declines():
     assert output_of(code, NPUKIT_DEVICES=2, **altered_driver("no-peers")) == "[0, 1, 2]"
 
 
+def test_an_interrupted_copy_does_not_land_in_a_later_tensor():
+    code = """
+        import os, threading
+        source, target = torch.ones(1000, device="npu:1"), torch.empty(1000, device="npu:0")
+        with torch.npu.device(1):
+            torch.npu._sleep(3 * 10**9)
+        threading.Timer(0.3, os.kill, (os.getpid(), 2)).start()
+        try:
+            target.copy_(source)
+        except KeyboardInterrupt:
+            del target
+            later = torch.full((1000,), 7.0, device="npu:0")
+            torch.npu.synchronize(1)
+            print(later.min().item())
+    """
+    assert output_of(code, NPUKIT_DEVICES=2, NPUKIT_LAUNCH_BLOCKING=1) == "7.0"
+
+
 def test_gradients_cross_devices():
     x = torch.ones(3, device="npu:0", requires_grad=True)
     (x * 2).to("npu:1").square().sum().backward()

@@ -6,6 +6,7 @@
 
 #include "core/aten/launch/pointwise.h"
 #include "core/aten/ops/common.h"
+#include "core/runtime/waiting.h"
 
 namespace npukit::aten {
 namespace {
@@ -129,7 +130,12 @@ void CopyAcross(const Tensor& target, const Tensor& source) {
     return Assign(target, received);
   }
   CurrentStream(source).Wait(CurrentStream(target));
-  CurrentStream(source).CopyOnDevice(Writable(target), LocationOf(source), target.nbytes());
+  try {
+    CurrentStream(source).CopyOnDevice(Writable(target), LocationOf(source), target.nbytes());
+  } catch (const runtime::Interrupted&) {
+    CurrentStream(target).Wait(CurrentStream(source));  // Or the copy would land in the memory's next tensor.
+    throw;
+  }
   CurrentStream(target).Wait(CurrentStream(source));
 }
 

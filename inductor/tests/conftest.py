@@ -1,3 +1,4 @@
+import logging
 import os
 import tempfile
 
@@ -10,8 +11,16 @@ import npukit  # noqa: F401
 os.environ["CXX"] = "/no/such/compiler"
 os.environ["TORCHINDUCTOR_CACHE_DIR"] = tempfile.mkdtemp(dir=os.environ.get("TEST_TMPDIR"))
 
+# Pytest would give this logger a handler, for which torch prints every graph at every stage.
+logging.getLogger("torch.__trace").propagate = True
+
 
 @pytest.fixture(autouse=True)
 def _fresh():
     torch._dynamo.reset()
     torch.manual_seed(0)
+
+
+@pytest.fixture(params=["dvm", "native"])
+def options(request):
+    return {"npu_backend": request.param}

@@ -21,11 +21,6 @@ from inductor.tests.support import check, randn
 aten = torch.ops.aten
 
 
-@pytest.fixture(params=["dvm", "native"])
-def options(request):
-    return {"npu_backend": request.param}
-
-
 def test_mutation_and_aliasing(options):
     def function(x, y):
         x.mul_(2)

@@ -5,45 +5,9 @@ import random
 
 import pytest
 import torch
-import torch.nn.functional as F
 
+from inductor.tests.steps import REAL_STEPS, like, places
 from inductor.tests.support import check, randn
-
-
-def like(x, y):
-    """`y`, cut or repeated to the shape of `x`."""
-    return y.flatten().repeat(-(-x.numel() // y.numel()))[: x.numel()].view(x.shape) if y.shape != x.shape else y
-
-
-def places(x, d):
-    return (torch.arange(x.size(d) + 1, device=x.device) * 5 + 2) % x.size(d)
-
-
-# Each takes two earlier values and a dimension of the first.
-STEPS = [
-    lambda x, y, d: x + like(x, y),
-    lambda x, y, d: x * like(x, y).tanh(),
-    lambda x, y, d: torch.where(like(x, y) > 0.1, x, x.cos()),
-    lambda x, y, d: x.clamp(-1, 1).exp() - y.mean(),
-    lambda x, y, d: x - x.amax(d, keepdim=True),
-    lambda x, y, d: x.sum(d, keepdim=True) / 3,
-    lambda x, y, d: x.softmax(d),
-    lambda x, y, d: x / (x.var(d, correction=0, keepdim=True) + 1),
-    lambda x, y, d: x.cumsum(d).sin(),
-    lambda x, y, d: x.transpose(d, -1),
-    lambda x, y, d: x.flip(d),
-    lambda x, y, d: x.roll(2, d),
-    lambda x, y, d: x.narrow(d, x.size(d) // 3, (x.size(d) + 1) // 2),
-    lambda x, y, d: x.reshape(x.size(2), x.size(0), -1),
-    lambda x, y, d: torch.cat([x, like(x, y).relu()], d),
-    lambda x, y, d: F.pad(x, (1, 2, 0, 1), value=0.5),
-    lambda x, y, d: x.index_select(d, places(x, d)),
-    lambda x, y, d: x.index_add(d, places(x, d)[1:], like(x, y)),
-    lambda x, y, d: x.slice_scatter(x.narrow(d, 0, 1) * 2, d, 0, 1),
-    lambda x, y, d: x.clone().mul_(2).transpose(0, d).add_(1),
-    lambda x, y, d: (x @ x.mT).tanh(),
-]
-
 
 # The last two have a repeat whose index Inductor would invert.
 SEEDS = range(300) if os.environ.get("TEST_EVERYTHING") == "1" else [*range(16), 48, 248]
@@ -52,7 +16,7 @@ SEEDS = range(300) if os.environ.get("TEST_EVERYTHING") == "1" else [*range(16),
 @pytest.mark.parametrize("seed", SEEDS)
 def test_graph(seed):
     draw = random.Random(seed)
-    plan = [(draw.choice(STEPS), -draw.randint(1, 2), draw.randrange(i + 2), draw.randrange(3)) for i in range(8)]
+    plan = [(draw.choice(REAL_STEPS), -draw.randint(1, 2), draw.randrange(i + 2), draw.randrange(3)) for i in range(8)]
 
     def function(*values):
         for step, first, second, d in plan:

@@ -32,15 +32,31 @@ def outcome(function, inputs):
 def check(function, *inputs, tolerance=None, compiled=None, **options):
     """Compiled, `function` does what it does in eager mode. Gives the launches of the compiled one."""
     expected = outcome(function, inputs)
+    actual, launches = compiled_outcome(function, inputs, compiled, **options)
+    torch.testing.assert_close(actual, expected, rtol=tolerance, atol=tolerance, equal_nan=True)
+    return launches
+
+
+def check_against_cpu(function, *inputs, rtol=None, atol=None, **options):
+    """As `check`, for inputs on the CPU, whose eager mode is the reference."""
+    expected = outcome(function, inputs)
+    moved = tree_map_only(torch.Tensor, lambda x: x.detach().to("npu").requires_grad_(x.requires_grad), inputs)
+    actual, launches = compiled_outcome(function, moved, **options)
+    assert all(x.device.type == "npu" for x in actual if isinstance(x, torch.Tensor))
+    torch.testing.assert_close(actual, expected, rtol=rtol, atol=atol, equal_nan=True, check_device=False)
+    return launches
+
+
+def compiled_outcome(function, inputs, compiled=None, fallbacks=(), **options):
+    """With its launches. No op may fall back but those named in `fallbacks`."""
     if not compiled:
         # Compiling launches too, to fold constants.
         outcome(compiled := torch.compile(function, **{"fullgraph": True} | options), inputs)
     npukit.reset_counts()
     actual = outcome(compiled, inputs)
-    launches = npukit.launch_counts()
-    assert PROFILE == "copy-only" or npukit.fallback_counts() == {}
-    torch.testing.assert_close(actual, expected, rtol=tolerance, atol=tolerance, equal_nan=True)
-    return launches
+    unexpected = {name.removeprefix("aten::") for name in npukit.fallback_counts()} - set(fallbacks)
+    assert PROFILE == "copy-only" or not unexpected, f"Unexpected fallbacks: {sorted(unexpected)}"
+    return actual, npukit.launch_counts()
 
 
 def randn(*sizes, dtype=torch.float32, grad=False, device="npu"):

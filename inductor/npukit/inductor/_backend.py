@@ -4,7 +4,7 @@ from typing import Any
 
 from torch._inductor.codegen import common
 
-from npukit.inductor import _graph_pass, _lowerings, _policy, _wrapper
+from npukit.inductor import _aliasing, _graph_pass, _lowerings, _policy, _wrapper
 from npukit.inductor._scheduling import Scheduling
 
 
@@ -44,3 +44,4 @@ def install() -> None:
     _take_cpu_loops_of_our_graphs()
     _policy.install()
     _lowerings.install()
+    _aliasing.install()

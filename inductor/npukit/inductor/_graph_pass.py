@@ -63,6 +63,8 @@ def _has_eager_kernel(op: Any) -> bool:
 
 
 def _call_eagerly(node: Node, op: OpOverload) -> None:
+    if op is aten._unsafe_index_put.default:  # Inductor would make it an in-place op that it cannot call.
+        node.target = op = aten.index_put.default
     if op not in lowering.lowerings:  # Inductor's own way to add it refuses an op that has a decomposition.
         lowering.make_fallback(op, warn=False, override_decomp=True)
     node.meta["should_fallback"] = True

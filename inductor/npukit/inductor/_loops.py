@@ -202,16 +202,18 @@ class Loops(Arithmetic):
         return self.load(name, offset)
 
     def store(self, name: str, index: Expr, value: Value, mode: str | None = None, scope: int | None = None) -> None:
-        index, dtype = self._space.simplified(sympy.sympify(index)), V.graph.get_dtype(name)
+        index, dtype = self._space.simplified(sympy.sympify(index)), V.graph.get_buffer(name).get_dtype()
         real = V.graph.scheduler.mutation_real_name.get(name, name)
         if real in self._stored:
             raise UnfusableError
-        self._stored[real] = index, None if mode else value
+        is_reinterpreted = dtype != V.graph.get_dtype(real)  # A write through `view(dtype)`.
+        target = f"{real}.view({dtype})" if is_reinterpreted else real
+        self._stored[real] = index, None if mode or is_reinterpreted else value
         if (source := self.program[value]).op == "cast" and source.dtype == dtype and not mode:
             value = source.args[0] if value_type(source.args[0].dtype) == value_type(dtype) else value  # Stores round.
         op, value = "atomic.sum" if mode else "store", self._cast(value, value_type(dtype))
         where, scope = self._place(index), self._scope if scope is None else scope
-        self._stores[name] = lambda: self.program.emit(op, dtype, value, scope=scope, detail=real, **where)
+        self._stores[name] = lambda: self.program.emit(op, dtype, value, scope=scope, detail=target, **where)
 
     def store_reduction(self, name: str, index: Expr, value: Value) -> None:
         self.store(name, index, value, scope=ROW)

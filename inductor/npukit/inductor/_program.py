@@ -60,6 +60,8 @@ class Listing:
 
 
 def value_type(dtype: torch.dtype) -> torch.dtype:
+    if dtype.is_complex:  # Only ever copied, where Inductor wants other strides.
+        return dtype
     return VALUE_TYPES.get(dtype) or (torch.float32 if dtype.is_floating_point else torch.int64)
 
 

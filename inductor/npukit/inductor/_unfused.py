@@ -12,9 +12,15 @@ import torch
 from torch import Tensor
 
 from _npukit import runtime
-from npukit.inductor._program import value_type
+from npukit.inductor._program import VALUE_TYPES, value_type
 
 WORD = 2**32 - 1
+INTEGERS_BY_SIZE = {dtype.itemsize: dtype for dtype in (torch.int8, torch.int16, torch.int32, torch.int64)}
+
+
+def _indexable(x: Tensor) -> Tensor:
+    """Torch cannot gather or scatter dtypes such as float8 and uint16, so those move as integers."""
+    return x if x.dtype in VALUE_TYPES or x.is_complex() else x.view(INTEGERS_BY_SIZE[x.itemsize])
 
 
 def _philox(seed: Tensor, offset: Tensor, index: Tensor) -> Tensor:
@@ -170,10 +176,12 @@ class _Launch:
         if (view := self._view(step, tensor, steps)) is not None:
             return view
         flat, index = self._places(step, tensor, steps)
+        flat = _indexable(flat)
         if not step.predicate:
-            return flat.take(index)
+            return flat.take(index).view(tensor.dtype)
         enabled = self.values[step.predicate].to(tensor.device)
-        return (flat if len(flat) else flat.new_zeros(1)).take(index * enabled).where(enabled, flat.new_zeros(()))
+        taken = (flat if len(flat) else flat.new_zeros(1)).take(index * enabled)
+        return taken.where(enabled, flat.new_zeros(())).view(tensor.dtype)
 
     def _store(self, step: Step, tensor: Tensor, steps: Sequence[int], value: Tensor) -> None:
         view = self._view(step, tensor, steps) if step.op == "store" else None
@@ -183,8 +191,8 @@ class _Launch:
         flat, index = self._places(step, tensor, steps)
         sizes = (*self.parallel, *(self.reduced if step.scope == "element" else [1] * len(self.reduced)))
         enabled = self.values[step.predicate].expand(sizes) if step.predicate else ...
-        index, value = (x.expand(sizes)[enabled].reshape(-1) for x in (index, value.to(tensor.dtype)))
-        flat.index_put_((index,), value, accumulate=step.op == "atomic")
+        index, value = (x.expand(sizes)[enabled].reshape(-1) for x in (index, _indexable(value.to(tensor.dtype))))
+        _indexable(flat).index_put_((index,), value, accumulate=step.op == "atomic")
 
     def _check(self, step: Step, index: Tensor, size: Tensor) -> Tensor:
         valid = (index >= (-size if step.mode else 0)) & (index < size)

@@ -89,7 +89,7 @@ class Prepare(CustomGraphModulePass):
             tensors = [*results, *_policy.tensors_in([source.meta.get("val") for source in node.all_input_nodes])]
             if op is prims.device_put.default or not any(tensor.device.type == "npu" for tensor in tensors):
                 continue
-            if _policy.runs_whole(op, tensors):
+            if _policy.runs_whole(op, tensors, node.kwargs):
                 _call_eagerly(node, op)
             elif results and (torch.Tag.pointwise in op.tags or op.overloadpacket in (aten.copy, aten.fill)):
                 _move_scalars(node, results[0].device)

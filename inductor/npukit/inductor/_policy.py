@@ -1,7 +1,7 @@
 """Which ops run as their eager kernels, and are neither decomposed nor made into loops."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import sympy
@@ -12,7 +12,7 @@ from torch._ops import OpOverload
 from torch.utils._pytree import tree_leaves
 
 from _npukit import runtime
-from npukit.inductor import _options
+from npukit.inductor import _options, _variance
 
 # Inductor's loops for these use functions that programs lack.
 WITHOUT_INSTRUCTION = {data.name for data in pointwise_overrides_data.values()} - {"fma", "mul_rn"}
@@ -31,6 +31,9 @@ NAMED_KERNELS = {"native_layer_norm"}
 
 # In halves, these have to sum in float32.
 ACCUMULATING = {"index_put", "_unsafe_index_put", "index_add", "scatter_add", "scatter_reduce"}
+
+# These ignore a term whose factor is 0, NaN and all. Their decompositions multiply it.
+SCALED_PRODUCTS = {"addmm", "addmv", "addbmm", "baddbmm"}
 
 
 def tensors_in(*trees: Any) -> Iterator[torch.Tensor]:
@@ -53,7 +56,7 @@ def is_small(count: Any) -> bool:
     return isinstance(count, int | sympy.Integer) and count <= MOST_MOVED_IN_A_LOOP
 
 
-def runs_whole(op: OpOverload, tensors: list[torch.Tensor]) -> bool:
+def runs_whole(op: OpOverload, tensors: list[torch.Tensor], keywords: Mapping[str, Any]) -> bool:
     """For an op on these tensors, of which some are on npu."""
     name = op.overloadpacket.__name__
     if not fuses() or name in _options.kept_whole():
@@ -63,6 +66,8 @@ def runs_whole(op: OpOverload, tensors: list[torch.Tensor]) -> bool:
     if name in MOVING and not is_small(tensors[0].numel()):
         return True
     if name in ACCUMULATING and tensors[0].dtype in (torch.float16, torch.bfloat16):
+        return True
+    if name in SCALED_PRODUCTS and 0 in (keywords.get("alpha"), keywords.get("beta")):
         return True
     return any(tensor.device.type == "npu" and tensor.dtype not in capabilities()[1] for tensor in tensors)
 
@@ -74,7 +79,12 @@ def _softmax(x: torch.Tensor, dim: int, half_to_float: bool) -> torch.Tensor:
     return (powers * powers.sum(dim, keepdim=True).reciprocal()).to(wide.dtype if half_to_float else x.dtype)
 
 
-DECOMPOSITIONS: dict[Any, Any] = {torch.ops.aten._softmax.default: _softmax}
+# Each gives NotImplemented to leave the op to Inductor.
+DECOMPOSITIONS: dict[Any, Any] = {torch.ops.aten._softmax.default: _softmax, **_variance.DECOMPOSITIONS}
+
+
+def _undecomposed(*args: Any, **kwargs: Any) -> Any:
+    return NotImplemented
 
 
 def _unless_whole(op: Any, decompose: Callable[..., Any]) -> Callable[..., Any]:
@@ -83,7 +93,10 @@ def _unless_whole(op: Any, decompose: Callable[..., Any]) -> Callable[..., Any]:
         tensors = list(tensors_in(args, kwargs))
         if not any(tensor.device.type == "npu" for tensor in tensors):
             return decompose(*args, **kwargs)
-        return NotImplemented if runs_whole(op, tensors) else DECOMPOSITIONS.get(op, decompose)(*args, **kwargs)
+        if runs_whole(op, tensors, kwargs):
+            return NotImplemented
+        ours = DECOMPOSITIONS.get(op, _undecomposed)(*args, **kwargs)
+        return decompose(*args, **kwargs) if ours is NotImplemented else ours
 
     return choose
 
@@ -97,6 +110,8 @@ def _can_stay(op: Any) -> bool:
 
 def install() -> None:
     """Inductor has one table of decompositions for all devices, so each entry asks where its tensors are."""
+    for op in DECOMPOSITIONS:
+        decomposition.decompositions.setdefault(op, _undecomposed)
     for table in (decomposition.decompositions, decomposition.extra_random_decomps):
         table.update({op: _unless_whole(op, function) for op, function in table.items() if _can_stay(op)})
     decomposition.fast_random_decomps.cache_clear()

@@ -15,7 +15,7 @@ namespace npukit::opencl {
 #define NPUKIT_OPENCL_FUNCTIONS(F) \
   F(GetPlatformIDs) F(GetDeviceIDs) F(GetDeviceInfo) F(CreateContext) \
   F(CreateCommandQueue) F(ReleaseCommandQueue) F(Flush) F(Finish) \
-  F(CreateBuffer) F(ReleaseMemObject) F(EnqueueMapBuffer) F(EnqueueUnmapMemObject) \
+  F(CreateBuffer) F(CreateSubBuffer) F(ReleaseMemObject) F(EnqueueMapBuffer) F(EnqueueUnmapMemObject) \
   F(EnqueueReadBuffer) F(EnqueueWriteBuffer) F(EnqueueCopyBuffer) F(EnqueueFillBuffer) \
   F(CreateUserEvent) F(SetUserEventStatus) F(ReleaseEvent) F(WaitForEvents) F(GetEventInfo) \
   F(GetEventProfilingInfo) F(EnqueueMarkerWithWaitList) F(EnqueueBarrierWithWaitList) \

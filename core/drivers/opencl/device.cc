@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <climits>
 
 #include "core/vm/dtype.h"
 
@@ -42,6 +43,7 @@ Device::Device(cl_context context, cl_device_id id) : context(context), id(id) {
     build_options += " -cl-fp32-correctly-rounded-divide-sqrt";
   group_size = std::bit_floor(std::min<cl_ulong>(number(CL_DEVICE_MAX_WORK_GROUP_SIZE), 256));
   most_argument_bytes = number(CL_DEVICE_MAX_PARAMETER_SIZE);
+  sub_buffer_alignment = number(CL_DEVICE_MEM_BASE_ADDR_ALIGN) / CHAR_BIT;
   has_wide_atomics = has("cl_khr_int64_base_atomics");
 }
 

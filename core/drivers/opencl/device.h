@@ -25,6 +25,7 @@ struct Device {
   std::string build_options;
   size_t group_size;  // A power of two.
   size_t most_argument_bytes;
+  size_t sub_buffer_alignment;  // In bytes.
   bool has_wide_atomics;
 };
 

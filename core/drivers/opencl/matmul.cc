@@ -1,24 +1,10 @@
 #include "core/drivers/opencl/matmul.h"
 
-#include <clblast_c.h>
-#include <dlfcn.h>
-
 #include <cmath>
-#include <filesystem>
 #include <map>
 
 namespace npukit::opencl {
 namespace {
-
-// It links to the OpenCL loader, so it can be opened only once that has been found.
-void* FindInClblast(const char* symbol) {
-  Dl_info self;
-  dladdr(reinterpret_cast<void*>(&FindInClblast), &self);
-  const std::filesystem::path path = std::filesystem::path(self.dli_fname).replace_filename("libnpukit_clblast.so");
-  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (void* function = library ? dlsym(library, symbol) : nullptr) return function;
-  throw Failure(NPUKIT_INVALID, std::string("CLBlast cannot be loaded: ") + dlerror());
-}
 
 // Plans are many, and their programs are few.
 std::shared_ptr<Executable> Shared(const Device& device, const vm::Builder& code) {
@@ -64,6 +50,17 @@ Matmul::Matmul(const Device& device, const npukit_kernel& kernel) {
   sides_ = {Arrange(out, has_bias || epilogue || out.strides[2] != 1 ||
                              (out.sizes[0] > 1 && out.strides[0] < out.sizes[1] * out.strides[1])),
             Arrange(a, false), Arrange(b, false)};
+  gemm_ = {.is_double = type_ == NPUKIT_FLOAT64,
+           .batches = size_t(out.sizes[0]),
+           .rows = size_t(out.sizes[1]),
+           .columns = size_t(out.sizes[2]),
+           .depth = size_t(a.sizes[2]),
+           .alpha = alpha_,
+           .matrices = {sides_[0].ForGemm(), sides_[1].ForGemm(), sides_[2].ForGemm()}};
+  scratch_size_ = gemm_.ScratchSize(device);
+  workspace_size += scratch_size_;
+  // Padding makes a long and thin product many times as large.
+  DeclineUnless(workspace_size <= device.info.largest_allocation, "CLBlast's copies would not fit in an allocation");
 
   for (Side& side : sides_) {
     if (side.extent == 0) continue;
@@ -93,33 +90,10 @@ Matmul::Side Matmul::Arrange(const Matrices& given, bool must_convert) {
   return {given, {type_, given.sizes, {rows * columns, columns, 1}}, false, nullptr, offset, extent};
 }
 
-template <class Real>
-void Matmul::Multiply(Stream& stream, const std::array<npukit_buffer, 3>& buffers) const {
-  constexpr bool kWide = sizeof(Real) == 8;
-  using Gemm = std::conditional_t<kWide, decltype(&CLBlastDgemmStridedBatched), decltype(&CLBlastSgemmStridedBatched)>;
-  static const auto gemm =
-      reinterpret_cast<Gemm>(FindInClblast(kWide ? "CLBlastDgemmStridedBatched" : "CLBlastSgemmStridedBatched"));
-  struct {
-    cl_mem buffer;
-    size_t offset, leading, step;
-    CLBlastTranspose transpose;
-  } at[3];
-  for (int i = 0; i < 3; ++i) {
-    const Side& side = sides_[i];
-    const auto& [allocation, offset, extent, access, _] = buffers[i];
-    at[i] = {BufferOf(allocation, offset, extent), offset / sizeof(Real),
-             size_t(side.used.strides[1 + side.transposed]), size_t(side.used.strides[0]),
-             side.transposed ? CLBlastTransposeYes : CLBlastTransposeNo};
-  }
-  const auto [c, a, b] = at;
-  const auto [batches, rows, columns] = sides_[0].used.sizes;
-  stream.Submit([&](cl_command_queue queue, cl_mem) {
-    const CLBlastStatusCode code =
-        gemm(CLBlastLayoutRowMajor, a.transpose, b.transpose, rows, columns, sides_[1].used.sizes[2], alpha_, a.buffer,
-             a.offset, a.leading, a.step, b.buffer, b.offset, b.leading, b.step, 0, c.buffer, c.offset, c.leading,
-             std::max<size_t>(c.step, 1), batches, &queue, nullptr);
-    Check(code, "matmul by CLBlast");
-  });
+Gemm::Matrix Matmul::Side::ForGemm() const {
+  return {.leading = size_t(used.strides[transposed ? 2 : 1]),
+          .batch_stride = size_t(used.strides[0]),
+          .transposed = transposed};
 }
 
 void Matmul::Launch(Stream& stream, const npukit_kernel_launch& launch) const {
@@ -142,8 +116,11 @@ void Matmul::Launch(Stream& stream, const npukit_kernel_launch& launch) const {
     side.program->Launch(
         stream, {sizeof(npukit_launch), 3, 3, launch.id, side.given.sizes.data(), maps.data(), buffers, &beta});
   };
-  convert(1), convert(2);
-  type_ == NPUKIT_FLOAT64 ? Multiply<double>(stream, used) : Multiply<float>(stream, used);
+  const npukit_buffer scratch = {launch.workspace.allocation, launch.workspace.offset + workspace_size - scratch_size_,
+                                 scratch_size_, NPUKIT_READ | NPUKIT_WRITE, 0};
+  convert(1);
+  convert(2);
+  gemm_.Launch(stream, used, scratch);
   convert(0);
 }
 

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "core/drivers/opencl/executable.h"
+#include "core/drivers/opencl/gemm.h"
 
 namespace npukit::opencl {
 
@@ -25,6 +26,8 @@ class Matmul {
 
   // What CLBlast reads or writes for an operand.
   struct Side {
+    Gemm::Matrix ForGemm() const;
+
     Matrices given, used;
     bool transposed = false;
     std::shared_ptr<Executable> program;  // If it is set, `used` lies in the workspace, and this converts.
@@ -32,13 +35,13 @@ class Matmul {
   };
 
   Side Arrange(const Matrices& given, bool must_convert);
-  template <class Real>
-  void Multiply(Stream& stream, const std::array<npukit_buffer, 3>& buffers) const;
 
   vm::DType type_;
   double alpha_ = 1, beta_ = 1;
   Matrices bias_{};
   std::array<Side, 3> sides_;  // The result, a and b.
+  Gemm gemm_;
+  uint64_t scratch_size_;  // The end of the workspace is CLBlast's.
 };
 
 }  // namespace npukit::opencl

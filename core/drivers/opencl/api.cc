@@ -26,9 +26,10 @@ void Check(cl_int code, const char* action) {
   const bool lacks_memory =
       code == CL_MEM_OBJECT_ALLOCATION_FAILURE || code == CL_OUT_OF_HOST_MEMORY || code == CL_INVALID_BUFFER_SIZE;
   // The codes from CL_INVALID_VALUE down blame the arguments.
-  throw Failure(lacks_memory               ? NPUKIT_OUT_OF_MEMORY
-                : code <= CL_INVALID_VALUE ? NPUKIT_INVALID
-                                           : NPUKIT_DEVICE_LOST,
+  const bool is_our_fault = code <= CL_INVALID_VALUE || code == CL_BUILD_PROGRAM_FAILURE;
+  throw Failure(lacks_memory   ? NPUKIT_OUT_OF_MEMORY
+                : is_our_fault ? NPUKIT_INVALID
+                               : NPUKIT_DEVICE_LOST,
                 "OpenCL gave error " + std::to_string(code) + " on a " + action);
 }
 

@@ -69,8 +69,8 @@ std::string BinaryOf(cl_program program) {
   return binary;
 }
 
-bool Build(const Device& device, const Owned<cl_program>& program) {
-  return cl.BuildProgram(program.get(), 1, &device.id, device.build_options.c_str(), nullptr, nullptr) == CL_SUCCESS;
+cl_int Build(const Device& device, const Owned<cl_program>& program) {
+  return cl.BuildProgram(program.get(), 1, &device.id, device.build_options.c_str(), nullptr, nullptr);
 }
 
 Owned<cl_program> FromBinary(const Device& device, const std::string& binary) try {
@@ -79,7 +79,7 @@ Owned<cl_program> FromBinary(const Device& device, const std::string& binary) tr
   if (size == 0) return nullptr;
   const auto program = Make("cached program", cl.CreateProgramWithBinary, cl.ReleaseProgram, device.context, 1,
                             &device.id, &size, &bytes, nullptr);
-  return Build(device, program) ? program : nullptr;
+  return Build(device, program) == CL_SUCCESS ? program : nullptr;
 } catch (const Failure&) {
   return nullptr;
 }
@@ -93,10 +93,10 @@ Owned<cl_kernel> Compile(const Device& device, const std::string& source) {
   if (!program) {
     const char* text = source.c_str();
     program = Make("new program", cl.CreateProgramWithSource, cl.ReleaseProgram, device.context, 1, &text, nullptr);
-    if (!Build(device, program)) {
-      throw Failure(NPUKIT_DECLINED,
-                    "OpenCL's compiler refused it: " +
-                        Ask<std::string>(cl.GetProgramBuildInfo, program.get(), device.id, CL_PROGRAM_BUILD_LOG));
+    if (const cl_int code = Build(device, program); code != CL_SUCCESS) {
+      const auto log = Ask<std::string>(cl.GetProgramBuildInfo, program.get(), device.id, CL_PROGRAM_BUILD_LOG);
+      throw Failure(code == CL_OUT_OF_HOST_MEMORY ? NPUKIT_OUT_OF_MEMORY : NPUKIT_INVALID,
+                    "OpenCL's compiler gave error " + std::to_string(code) + " on " + device.identity + ":\n" + log);
     }
     if (!folder.empty()) Write(path, key, BinaryOf(program.get()));
   }

@@ -29,6 +29,7 @@ Executable::Executable(const Device& device, const npukit_program& program)
   for (const vm::Instruction& instruction : vm::Instructions(program_)) {
     const int op = instruction.opcode;
     const bool is_float = vm::IsFloat(instruction.dtype);
+    DeclineUnless(device.info.dtypes & vm::Bit(instruction.dtype), "the device has no float64");
     reduces_ |= instruction.scope == NPUKIT_ELEMENT || op == NPUKIT_OP_REDUCE;
     scans_ |= op == NPUKIT_OP_SCAN;
     may_fault_ |= op == NPUKIT_OP_CHECK_INDEX || op == NPUKIT_OP_ASSERT ||
@@ -43,6 +44,9 @@ Executable::Executable(const Device& device, const npukit_program& program)
     const int weight = instruction.scope == NPUKIT_ELEMENT ? 2 : vm::IsWrite(op);
     if (weight > best) best = weight, leading_map_ = instruction.map;
   }
+  // Besides the buffers, a kernel takes its words and the record of a fault.
+  DeclineUnless(sizeof(cl_ulong) * (2 + program_.buffer_count) <= device.most_argument_bytes,
+                "it has more buffers than a kernel of the device has arguments");
   fits_by_value_ = 8 * (Arguments(program_, true).count + 1 + program_.buffer_count) <= device.most_argument_bytes;
   KernelFor(fits_by_value_);
 }

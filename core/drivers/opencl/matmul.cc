@@ -35,6 +35,7 @@ Matmul::Matmul(const Device& device, const npukit_kernel& kernel) {
       throw Failure(NPUKIT_INVALID, "matmul takes operands of rank 3");
     const auto& [dtype, _, sizes, strides] = kernel.operands[i];
     DeclineUnless(vm::IsFloat(dtype), "CLBlast multiplies only floats");
+    DeclineUnless(device.info.dtypes & vm::Bit(dtype), "the device has no float64");
     return Matrices{vm::DType(dtype), {sizes[0], sizes[1], sizes[2]}, {strides[0], strides[1], strides[2]}};
   };
   const Matrices out = operand(0), a = operand(1), b = operand(2);

@@ -3,6 +3,13 @@
 #include <dlfcn.h>
 
 namespace npukit::opencl {
+namespace {
+
+std::string Describe(cl_int code, const char* action) {
+  return "OpenCL gave error " + std::to_string(code) + " on a " + action;
+}
+
+}  // namespace
 
 Api cl;
 
@@ -30,7 +37,17 @@ void Check(cl_int code, const char* action) {
   throw Failure(lacks_memory   ? NPUKIT_OUT_OF_MEMORY
                 : is_our_fault ? NPUKIT_INVALID
                                : NPUKIT_DEVICE_LOST,
-                "OpenCL gave error " + std::to_string(code) + " on a " + action);
+                Describe(code, action));
+}
+
+void CheckAllocation(cl_int code, const char* action) {
+  if (code == CL_OUT_OF_RESOURCES) throw Failure(NPUKIT_OUT_OF_MEMORY, Describe(code, action));
+  Check(code, action);
+}
+
+npukit_code CodeOf(const std::exception& error) {
+  if (const auto* failure = dynamic_cast<const Failure*>(&error)) return failure->code;
+  return dynamic_cast<const std::bad_alloc*>(&error) ? NPUKIT_OUT_OF_MEMORY : NPUKIT_INVALID;
 }
 
 }  // namespace npukit::opencl

@@ -13,11 +13,11 @@ namespace npukit::opencl {
 
 // clang-format off
 #define NPUKIT_OPENCL_FUNCTIONS(F) \
-  F(GetPlatformIDs) F(GetDeviceIDs) F(GetDeviceInfo) F(CreateContext) \
+  F(GetPlatformIDs) F(GetPlatformInfo) F(GetDeviceIDs) F(GetDeviceInfo) F(CreateContext) \
   F(CreateCommandQueue) F(ReleaseCommandQueue) F(Flush) F(Finish) \
   F(CreateBuffer) F(CreateSubBuffer) F(ReleaseMemObject) F(EnqueueMapBuffer) F(EnqueueUnmapMemObject) \
   F(EnqueueReadBuffer) F(EnqueueWriteBuffer) F(EnqueueCopyBuffer) F(EnqueueFillBuffer) \
-  F(CreateUserEvent) F(SetUserEventStatus) F(ReleaseEvent) F(WaitForEvents) F(GetEventInfo) \
+  F(ReleaseEvent) F(WaitForEvents) F(GetEventInfo) \
   F(GetEventProfilingInfo) F(EnqueueMarkerWithWaitList) F(EnqueueBarrierWithWaitList) \
   F(CreateProgramWithSource) F(CreateProgramWithBinary) F(BuildProgram) F(GetProgramInfo) F(GetProgramBuildInfo) \
   F(ReleaseProgram) F(CreateKernel) F(ReleaseKernel) F(SetKernelArg) F(EnqueueNDRangeKernel)
@@ -39,11 +39,15 @@ struct Failure : std::runtime_error {
   npukit_code code;
 };
 
+npukit_code CodeOf(const std::exception& error);
+
 inline void DeclineUnless(bool condition, const char* reason) {
   if (!condition) throw Failure(NPUKIT_DECLINED, reason);
 }
 
 void Check(cl_int code, const char* action);
+// For a call that finds memory, where CL_OUT_OF_RESOURCES says that there is none. Elsewhere the device has failed.
+void CheckAllocation(cl_int code, const char* action);
 
 template <class Handle>
 using Owned = std::shared_ptr<std::remove_pointer_t<Handle>>;

@@ -2,7 +2,6 @@
 
 #include <unistd.h>
 
-#include <algorithm>
 #include <atomic>
 #include <filesystem>
 #include <fstream>
@@ -55,17 +54,10 @@ void Write(const fs::path& path, const std::string& key, const std::string& bina
   // The cache only saves time.
 }
 
-// A program has a slot for each device of the context, and has been built for one.
 std::string BinaryOf(cl_program program) {
-  std::vector<size_t> sizes(Ask<cl_uint>(cl.GetProgramInfo, program, CL_PROGRAM_NUM_DEVICES));
-  Check(cl.GetProgramInfo(program, CL_PROGRAM_BINARY_SIZES, sizes.size() * sizeof(size_t), sizes.data(), nullptr),
-        "query");
-  const auto built = std::ranges::max_element(sizes);
-  std::string binary(*built, '\0');
-  std::vector<char*> targets(sizes.size());
-  targets[built - sizes.begin()] = binary.data();
-  Check(cl.GetProgramInfo(program, CL_PROGRAM_BINARIES, targets.size() * sizeof(char*), targets.data(), nullptr),
-        "query");
+  std::string binary(Ask<size_t>(cl.GetProgramInfo, program, CL_PROGRAM_BINARY_SIZES), '\0');
+  char* target = binary.data();
+  Check(cl.GetProgramInfo(program, CL_PROGRAM_BINARIES, sizeof target, &target, nullptr), "query");
   return binary;
 }
 
@@ -77,7 +69,7 @@ Owned<cl_program> FromBinary(const Device& device, const std::string& binary) tr
   const size_t size = binary.size();
   const auto* bytes = reinterpret_cast<const unsigned char*>(binary.data());
   if (size == 0) return nullptr;
-  const auto program = Make("cached program", cl.CreateProgramWithBinary, cl.ReleaseProgram, device.context, 1,
+  const auto program = Make("cached program", cl.CreateProgramWithBinary, cl.ReleaseProgram, device.context(), 1,
                             &device.id, &size, &bytes, nullptr);
   return Build(device, program) == CL_SUCCESS ? program : nullptr;
 } catch (const Failure&) {
@@ -92,7 +84,7 @@ Owned<cl_kernel> Compile(const Device& device, const std::string& source) {
   Owned<cl_program> program = folder.empty() ? nullptr : FromBinary(device, Read(path, key));
   if (!program) {
     const char* text = source.c_str();
-    program = Make("new program", cl.CreateProgramWithSource, cl.ReleaseProgram, device.context, 1, &text, nullptr);
+    program = Make("new program", cl.CreateProgramWithSource, cl.ReleaseProgram, device.context(), 1, &text, nullptr);
     if (const cl_int code = Build(device, program); code != CL_SUCCESS) {
       const auto log = Ask<std::string>(cl.GetProgramBuildInfo, program.get(), device.id, CL_PROGRAM_BUILD_LOG);
       throw Failure(code == CL_OUT_OF_HOST_MEMORY ? NPUKIT_OUT_OF_MEMORY : NPUKIT_INVALID,

@@ -4,27 +4,12 @@
 #include <bit>
 #include <climits>
 
+#include "core/drivers/opencl/platforms.h"
 #include "core/vm/dtype.h"
 
 namespace npukit::opencl {
-namespace {
 
-std::vector<cl_device_id> FirstPlatformWith(cl_device_type type) {
-  cl_platform_id platforms[32];
-  cl_uint count = 0;
-  if (cl.GetPlatformIDs(std::size(platforms), platforms, &count) != CL_SUCCESS) return {};
-  for (cl_uint i = 0; i < std::min<cl_uint>(count, std::size(platforms)); ++i) {
-    cl_device_id ids[64];
-    cl_uint found = 0;
-    if (cl.GetDeviceIDs(platforms[i], type, std::size(ids), ids, &found) == CL_SUCCESS && found > 0)
-      return {ids, ids + std::min<cl_uint>(found, std::size(ids))};
-  }
-  return {};
-}
-
-}  // namespace
-
-Device::Device(cl_context context, cl_device_id id) : context(context), id(id) {
+Device::Device(cl_device_id id) : id(id) {
   const auto text = [&](cl_device_info key) { return Ask<std::string>(cl.GetDeviceInfo, id, key); };
   const auto number = [&](cl_device_info key) { return Ask<cl_ulong>(cl.GetDeviceInfo, id, key); };
   const auto has = [&](const char* extension) {
@@ -42,38 +27,59 @@ Device::Device(cl_context context, cl_device_id id) : context(context), id(id) {
   if (number(CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT)
     build_options += " -cl-fp32-correctly-rounded-divide-sqrt";
   group_size = std::bit_floor(std::min<cl_ulong>(number(CL_DEVICE_MAX_WORK_GROUP_SIZE), 256));
+  // The address width is OpenCL's limit, but some platforms with 64 bits count work-items in 32.
+  most_items = (size_t{1} << std::min<cl_ulong>(number(CL_DEVICE_ADDRESS_BITS), 32)) - 1;
   most_argument_bytes = number(CL_DEVICE_MAX_PARAMETER_SIZE);
   sub_buffer_alignment = number(CL_DEVICE_MEM_BASE_ADDR_ALIGN) / CHAR_BIT;
   has_wide_atomics = has("cl_khr_int64_base_atomics");
 }
 
+bool Device::IsInUse() const {
+  std::lock_guard lock(mutex_);
+  return context_ != nullptr;
+}
+
+cl_context Device::context() const {
+  std::lock_guard lock(mutex_);
+  if (context_) return context_;
+  const auto platform = Ask<cl_platform_id>(cl.GetDeviceInfo, id, CL_DEVICE_PLATFORM);
+  const cl_context_properties properties[] = {CL_CONTEXT_PLATFORM, reinterpret_cast<cl_context_properties>(platform),
+                                              0};
+  cl_int code = CL_SUCCESS;
+  context_ = cl.CreateContext(properties, 1, &id, nullptr, nullptr, &code);
+  CheckAllocation(code, "new context");
+  return context_;
+}
+
+cl_command_queue Device::service_queue() const {
+  const cl_context own = context();
+  std::lock_guard lock(mutex_);
+  if (!service_queue_) service_queue_ = Make("new queue", cl.CreateCommandQueue, cl.ReleaseCommandQueue, own, id, 0);
+  return service_queue_.get();
+}
+
 Owned<cl_mem> Device::NewBuffer(size_t size, const void* contents, cl_mem_flags flags) const {
   flags |= CL_MEM_READ_WRITE | (contents ? CL_MEM_COPY_HOST_PTR : 0);
-  return Make("new buffer", cl.CreateBuffer, cl.ReleaseMemObject, context, flags, size, const_cast<void*>(contents));
+  cl_int code = CL_SUCCESS;
+  const cl_mem buffer = cl.CreateBuffer(context(), flags, size, const_cast<void*>(contents), &code);
+  CheckAllocation(code, "new buffer");
+  return {buffer, cl.ReleaseMemObject};
 }
 
 Owned<cl_command_queue> Device::NewQueue() const {
-  return Make("new queue", cl.CreateCommandQueue, cl.ReleaseCommandQueue, context, id, CL_QUEUE_PROFILING_ENABLE);
+  return Make("new queue", cl.CreateCommandQueue, cl.ReleaseCommandQueue, context(), id, CL_QUEUE_PROFILING_ENABLE);
 }
 
-std::vector<Device> FindDevices(uint32_t copies) {
-  std::vector<cl_device_id> ids = FirstPlatformWith(CL_DEVICE_TYPE_GPU);
-  if (ids.empty()) ids = FirstPlatformWith(CL_DEVICE_TYPE_ALL);
-  if (ids.empty()) {
-    throw Failure(NPUKIT_DEVICE_LOST,
-                  "the OpenCL loader finds no device. Install your GPU's OpenCL driver, or else PoCL. "
-                  "On Debian and Ubuntu: apt install pocl-opencl-icd");
-  }
-  // One context, so that events and copies reach across devices. It lives as long as the process.
-  cl_int code = CL_SUCCESS;
-  const cl_context context = cl.CreateContext(nullptr, ids.size(), ids.data(), nullptr, nullptr, &code);
-  Check(code, "new context");
-  std::vector<Device> devices;
-  for (const cl_device_id id : ids) devices.emplace_back(context, id);
-  if (ids.size() == 1 && Ask<cl_device_type>(cl.GetDeviceInfo, ids[0], CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU) {
-    npukit_device_info& info = devices[0].info;
-    info.largest_allocation = std::min(info.largest_allocation, info.total_memory /= copies);
-    devices.resize(copies, Device(devices[0]));
+std::deque<Device> FindDevices(uint32_t copies) {
+  std::vector<cl_device_id> ids = ChooseDevices();
+  const bool is_lone_cpu =
+      ids.size() == 1 && Ask<cl_device_type>(cl.GetDeviceInfo, ids[0], CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU;
+  if (is_lone_cpu) ids.resize(copies, ids[0]);
+  std::deque<Device> devices;
+  for (const cl_device_id id : ids) {
+    npukit_device_info& info = devices.emplace_back(id).info;
+    if (is_lone_cpu) info.total_memory /= copies;
+    info.largest_allocation = std::min(info.largest_allocation, info.total_memory);
   }
   return devices;
 }

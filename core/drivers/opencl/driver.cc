@@ -6,12 +6,15 @@
 #include <set>
 #include <utility>
 
+#include "core/drivers/opencl/copies.h"
 #include "core/drivers/opencl/matmul.h"
+#include "core/drivers/opencl/pinned.h"
 
 namespace opencl = npukit::opencl;
 
 struct npukit_stream : opencl::Stream {
   using Stream::Stream;
+  opencl::Staging staging;
 };
 struct npukit_executable : opencl::Executable {
   using Executable::Executable;
@@ -19,25 +22,25 @@ struct npukit_executable : opencl::Executable {
 struct npukit_plan : opencl::Matmul {
   using Matmul::Matmul;
 };
+// The driver's mutex guards it.
 struct npukit_event {
-  opencl::Moment moment;  // The driver's mutex guards it.
+  opencl::Moment moment;
+  std::shared_ptr<opencl::Moment::Promise> signal;  // Since it was last armed.
 };
 
 namespace npukit::opencl {
 namespace {
 
 struct Driver {
-  explicit Driver(uint32_t copies)
-      : devices(FindDevices(copies)), faults(devices.size()), mapping(devices[0].NewQueue()) {}
+  explicit Driver(uint32_t copies) : devices(FindDevices(copies)), faults(devices.size()) {}
 
-  const std::vector<Device> devices;
+  const std::deque<Device> devices;
   std::deque<Faults> faults;
-  const Owned<cl_command_queue> mapping;  // For pinned memory. It never has to wait.
   std::atomic<bool> closed{false};
   std::mutex mutex;  // Guards the rest.
   std::set<Stream*> streams;
-  std::set<Moment> armed;
-  std::map<void*, Owned<cl_mem>> pinned;
+  std::set<std::shared_ptr<Moment::Promise>> armed;
+  std::map<void*, std::shared_ptr<void>> pinned;
 };
 
 // Never destroyed: at exit, other threads may still be in a call.
@@ -59,8 +62,8 @@ npukit_status Entry(Args... args) noexcept {
   } catch (const std::bad_alloc&) {
     return {NPUKIT_OUT_OF_MEMORY, "the host is out of memory"};
   } catch (const std::exception& error) {
-    const auto* failure = dynamic_cast<const Failure*>(&error);
-    return {failure ? failure->code : NPUKIT_INVALID, (message = error.what()).c_str()};
+    message = error.what();
+    return {CodeOf(error), message.c_str()};
   }
 }
 
@@ -79,10 +82,10 @@ void Open(const npukit_options* options, uint32_t* out_count) {
 void Close() {
   std::lock_guard lock(driver->mutex);
   driver->closed = true;
-  for (const Moment& moment : std::exchange(driver->armed, {})) cl.SetUserEventStatus(moment.get(), CL_COMPLETE);
+  for (const auto& signal : std::exchange(driver->armed, {})) signal->set_value(nullptr);
   for (Stream* stream : driver->streams) {
     try {
-      Await(stream->Mark(false));
+      stream->Finish();
     } catch (const Failure&) {
       // The device is lost, so nothing is running.
     }
@@ -103,27 +106,24 @@ void Allocate(uint32_t index, uint64_t size, npukit_allocation** out_allocation,
   const Owned<cl_mem> buffer = device.NewBuffer((size + 7) / 8 * 8);
   // OpenCL finds memory at a buffer's first use. That has to be now, when the runtime can still free some.
   const uint64_t zero = 0;
-  Check(
-      cl.EnqueueWriteBuffer(device.NewQueue().get(), buffer.get(), CL_TRUE, 0, sizeof zero, &zero, 0, nullptr, nullptr),
-      "new buffer");
-  *out_allocation = new npukit_allocation{buffer, size};
+  const cl_command_queue queue = device.service_queue();
+  CheckAllocation(cl.EnqueueWriteBuffer(queue, buffer.get(), CL_TRUE, 0, sizeof zero, &zero, 0, nullptr, nullptr),
+                  "new buffer");
+  CheckAllocation(cl.Finish(queue), "new buffer");
+  *out_allocation = new npukit_allocation{device, buffer, size};
 }
 
 void AllocatePinned(uint64_t size, void** out_address) {
-  const Owned<cl_mem> buffer = DeviceAt(0).NewBuffer(size, nullptr, CL_MEM_ALLOC_HOST_PTR);
-  cl_int code = CL_SUCCESS;
-  *out_address = cl.EnqueueMapBuffer(driver->mapping.get(), buffer.get(), CL_TRUE, CL_MAP_READ | CL_MAP_WRITE, 0, size,
-                                     0, nullptr, nullptr, &code);
-  Check(code, "mapping");
+  const std::shared_ptr<void> memory = NewPinnedMemory(driver->devices, size);
   std::lock_guard lock(driver->mutex);
-  driver->pinned[*out_address] = buffer;
+  driver->pinned[memory.get()] = memory;
+  *out_address = memory.get();
 }
 
 void DeallocatePinned(void* address, uint64_t) {
-  std::lock_guard lock(driver->mutex);
+  std::unique_lock lock(driver->mutex);
   const auto entry = driver->pinned.extract(address);
-  cl.EnqueueUnmapMemObject(driver->mapping.get(), entry.mapped().get(), address, 0, nullptr, nullptr);
-  cl.Finish(driver->mapping.get());
+  lock.unlock();  // Unmapping waits.
 }
 
 void CreateStream(uint32_t index, int32_t, npukit_stream** out_stream) {
@@ -139,38 +139,23 @@ void DestroyStream(npukit_stream* stream) {
   delete stream;
 }
 
-void QueryStream(npukit_stream* stream, int32_t* out_done) { *out_done = HasHappened(stream->Mark(false)); }
-void SynchronizeStream(npukit_stream* stream) { Await(stream->Mark(false)); }
-
-void Copy(npukit_stream* stream, cl_mem target, uint64_t target_offset, cl_mem source, uint64_t source_offset,
-          uint64_t size) {
-  stream->Submit([&](cl_command_queue queue, cl_mem) {
-    Check(cl.EnqueueCopyBuffer(queue, source, target, source_offset, target_offset, size, 0, nullptr, nullptr), "copy");
-  });
-}
+void QueryStream(npukit_stream* stream, int32_t* out_done) { *out_done = stream->Mark(false).HasHappened(); }
+void SynchronizeStream(npukit_stream* stream) { stream->Mark(false).Await(); }
 
 void CopyToDevice(npukit_stream* stream, npukit_allocation* allocation, uint64_t offset, const void* source,
                   uint64_t size, int32_t pinned) {
   const cl_mem target = BufferOf(allocation, offset, size);
-  // A blocking write would wait for the whole queue.
-  if (!pinned) return Copy(stream, target, offset, stream->device.NewBuffer(size, source).get(), 0, size);
-  stream->Submit([&](cl_command_queue queue, cl_mem) {
-    Check(cl.EnqueueWriteBuffer(queue, target, CL_FALSE, offset, size, source, 0, nullptr, nullptr), "copy");
-  });
+  if (pinned) return Write(*stream, target, offset, source, size);
+  stream->staging.Upload(*stream, target, offset, source, size);
 }
 
 void CopyToHost(npukit_stream* stream, void* target, npukit_allocation* source, uint64_t offset, uint64_t size) {
-  stream->Submit([&](cl_command_queue queue, cl_mem) {
-    Check(cl.EnqueueReadBuffer(queue, BufferOf(source, offset, size), CL_FALSE, offset, size, target, 0, nullptr,
-                               nullptr),
-          "copy");
-  });
+  Read(*stream, target, BufferOf(source, offset, size), offset, size);
 }
 
 void CopyOnDevice(npukit_stream* stream, npukit_allocation* target, uint64_t target_offset, npukit_allocation* source,
                   uint64_t source_offset, uint64_t size) {
-  Copy(stream, BufferOf(target, target_offset, size), target_offset, BufferOf(source, source_offset, size),
-       source_offset, size);
+  Copy(*stream, target, target_offset, source, source_offset, size);
 }
 
 Moment MomentOf(const npukit_event* event) {
@@ -179,8 +164,8 @@ Moment MomentOf(const npukit_event* event) {
 }
 
 void CreateEvent(uint32_t, npukit_event** out_event) { *out_event = new npukit_event; }
-void QueryEvent(npukit_event* event, int32_t* out_done) { *out_done = HasHappened(MomentOf(event)); }
-void SynchronizeEvent(npukit_event* event) { Await(MomentOf(event)); }
+void QueryEvent(npukit_event* event, int32_t* out_done) { *out_done = MomentOf(event).HasHappened(); }
+void SynchronizeEvent(npukit_event* event) { MomentOf(event).Await(); }
 
 void RecordEvent(npukit_stream* stream, npukit_event* event) {
   const Moment moment = stream->Mark(true);
@@ -191,25 +176,20 @@ void RecordEvent(npukit_stream* stream, npukit_event* event) {
 void ArmEvent(npukit_event* event) {
   std::lock_guard lock(driver->mutex);
   CheckOpen();
-  driver->armed.insert(event->moment = Make("new event", cl.CreateUserEvent, cl.ReleaseEvent, DeviceAt(0).context));
+  event->signal = std::make_shared<Moment::Promise>();
+  event->moment = Moment(nullptr, *event->signal);
+  driver->armed.insert(event->signal);
 }
 
 void SignalEvent(npukit_event* event) {
   std::lock_guard lock(driver->mutex);
-  if (driver->armed.erase(event->moment)) Check(cl.SetUserEventStatus(event->moment.get(), CL_COMPLETE), "signal");
+  if (driver->armed.erase(event->signal)) event->signal->set_value(nullptr);
 }
 
-void WaitEvent(npukit_stream* stream, npukit_event* event) {
-  const Moment moment = MomentOf(event);
-  if (HasHappened(moment)) return;
-  const cl_event handle = moment.get();
-  stream->Submit([&](cl_command_queue queue, cl_mem) {
-    Check(cl.EnqueueBarrierWithWaitList(queue, 1, &handle, nullptr), "barrier");
-  });
-}
+void WaitEvent(npukit_stream* stream, npukit_event* event) { stream->Wait(MomentOf(event)); }
 
 void EventTime(npukit_event* event, uint64_t* out_nanoseconds) {
-  *out_nanoseconds = Ask<cl_ulong>(cl.GetEventProfilingInfo, MomentOf(event).get(), CL_PROFILING_COMMAND_END);
+  *out_nanoseconds = Ask<cl_ulong>(cl.GetEventProfilingInfo, MomentOf(event).marker(), CL_PROFILING_COMMAND_END);
 }
 
 void TakeFault(uint32_t device, npukit_fault* out_fault) { *out_fault = driver->faults.at(device).Take(); }

@@ -15,6 +15,28 @@ constexpr int64_t kAdjacentRows = 32;   // Enough for a coalesced load.
 
 }  // namespace
 
+struct Executable::Kernel {
+  // The kernel takes `words` by value, unless there is a `table` that holds them.
+  void Enqueue(cl_command_queue queue, const std::vector<int64_t>& words, cl_mem table, cl_mem fault,
+               const std::vector<cl_mem>& buffers, size_t items, size_t group_size) {
+    const auto bind = [&](int index, cl_mem buffer) {
+      Check(cl.SetKernelArg(handle.get(), index, sizeof buffer, &buffer), "buffer argument");
+    };
+    std::lock_guard lock(mutex);
+    if (table) {
+      bind(0, table);
+    } else {
+      Check(cl.SetKernelArg(handle.get(), 0, words.size() * sizeof(int64_t), words.data()), "kernel argument");
+    }
+    bind(1, fault);
+    for (size_t i = 0; i < buffers.size(); ++i) bind(2 + i, buffers[i]);
+    Check(cl.EnqueueNDRangeKernel(queue, handle.get(), 1, nullptr, &items, &group_size, 0, nullptr, nullptr), "launch");
+  }
+
+  const Owned<cl_kernel> handle;
+  std::mutex mutex{};  // A kernel holds its arguments until it is queued.
+};
+
 Executable::Executable(const Device& device, const npukit_program& program)
     : device_(device), element_sizes_(program.buffer_count, 1) {
   for (const vm::Instruction& instruction : vm::Instructions(program))
@@ -51,10 +73,13 @@ Executable::Executable(const Device& device, const npukit_program& program)
   KernelFor(fits_by_value_);
 }
 
-cl_kernel Executable::KernelFor(bool by_value) {
-  Owned<cl_kernel>& kernel = kernels_[by_value];
-  if (!kernel) kernel = Compile(device_, WriteSource(program_, Arguments(program_, by_value), device_.group_size));
-  return kernel.get();
+std::shared_ptr<Executable::Kernel> Executable::KernelFor(bool by_value) {
+  std::lock_guard lock(mutex_);
+  std::shared_ptr<Kernel>& kernel = kernels_[by_value];
+  if (kernel) return kernel;
+  const std::string source = WriteSource(program_, Arguments(program_, by_value), device_.group_size);
+  kernel = std::make_shared<Kernel>(Compile(device_, source));
+  return kernel;
 }
 
 // Innermost first, by the leading map's strides.
@@ -106,9 +131,12 @@ void Executable::Launch(Stream& stream, const npukit_launch& launch) {
   const bool rows_are_adjacent = stride(parallel) != 0 && stride(parallel) < stride(reduced);
   const int64_t most_lanes = scans_ ? 1 : group / (rows_are_adjacent ? std::min({rows, kAdjacentRows, group}) : 1);
   const int lane_bits = std::bit_width(uint64_t(std::clamp<int64_t>(elements / kElementsOfLane, 1, most_lanes))) - 1;
-  std::ranges::copy(std::initializer_list<int64_t>{int64_t(launch.id), rows, elements, lane_bits, rows_are_adjacent,
-                                                   std::ssize(parallel), std::ssize(reduced)},
-                    words.begin());
+  words[Arguments::kId] = launch.id;
+  words[Arguments::kElements] = elements;
+  words[Arguments::kLaneBits] = lane_bits;
+  words[Arguments::kRowsAreAdjacent] = rows_are_adjacent;
+  words[Arguments::kParallelRank] = parallel.size();
+  words[Arguments::kReducedRank] = reduced.size();
   for (uint32_t map = 0; map < program_.map_count; ++map) words[layout.Map(map)] = vm::MapOf(launch, map)[0];
   for (uint32_t i = 0; i < program_.scalar_count; ++i) words[layout.scalars + i] = launch.scalars[i].i;
   std::vector<cl_mem> buffers;
@@ -119,22 +147,20 @@ void Executable::Launch(Stream& stream, const npukit_launch& launch) {
     words[layout.Buffer(i) + 1] = buffer.extent / element_sizes_[i];
   }
 
-  const size_t bytes = words.size() * sizeof(int64_t), rows_of_group = group >> lane_bits;
-  const size_t items = (rows + rows_of_group - 1) / rows_of_group * group;
-  const Owned<cl_mem> table = layout.by_value ? nullptr : device_.NewBuffer(bytes, words.data());
-  std::lock_guard lock(mutex_);
-  const cl_kernel kernel = KernelFor(layout.by_value);
-  const auto bind = [&](int index, cl_mem buffer) {
-    Check(cl.SetKernelArg(kernel, index, sizeof buffer, &buffer), "buffer argument");
-  };
-  table ? bind(0, table.get()) : Check(cl.SetKernelArg(kernel, 0, bytes, words.data()), "kernel argument");
-  for (size_t i = 0; i < buffers.size(); ++i) bind(2 + i, buffers[i]);
-  const auto enqueue = [&](cl_command_queue queue, cl_mem fault) {
-    bind(1, fault);
-    Check(cl.EnqueueNDRangeKernel(queue, kernel, 1, nullptr, &items, &device_.group_size, 0, nullptr, nullptr),
-          "launch");
-  };
-  stream.Submit(enqueue, may_fault_);
+  const std::shared_ptr<Kernel> kernel = KernelFor(layout.by_value);
+  const int64_t rows_of_group = group >> lane_bits, most_rows = device_.most_items / group * rows_of_group;
+  for (int64_t first = 0; first < rows; first += most_rows) {
+    const int64_t count = std::min(most_rows, rows - first);
+    const size_t items = (count + rows_of_group - 1) / rows_of_group * group;
+    words[Arguments::kFirstRow] = first;
+    words[Arguments::kEndRow] = first + count;
+    const Owned<cl_mem> table =
+        layout.by_value ? nullptr : device_.NewBuffer(words.size() * sizeof(int64_t), words.data());
+    const auto enqueue = [=](cl_command_queue queue, cl_mem fault) {
+      kernel->Enqueue(queue, words, table.get(), fault, buffers, items, group);
+    };
+    stream.Submit({.enqueue = enqueue, .may_fault = may_fault_, .launch_id = launch.id});
+  }
 }
 
 }  // namespace npukit::opencl

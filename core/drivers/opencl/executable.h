@@ -15,6 +15,7 @@ class Executable {
   bool nondeterministic = false;
 
  private:
+  struct Kernel;
   struct Dimension {
     int64_t size;
     std::vector<int64_t> strides;  // In each map.
@@ -22,7 +23,7 @@ class Executable {
   using Dimensions = std::vector<Dimension>;
 
   Dimensions Merged(const npukit_launch& launch, int begin, int end, bool keeps_order) const;
-  cl_kernel KernelFor(bool by_value);
+  std::shared_ptr<Kernel> KernelFor(bool by_value);
 
   const Device& device_;
   vm::Builder code_;
@@ -30,8 +31,8 @@ class Executable {
   std::vector<int> element_sizes_;
   int leading_map_ = 0;  // The one whose accesses matter most for speed.
   bool reduces_ = false, scans_ = false, may_fault_ = false, fits_by_value_;
-  std::mutex mutex_;  // A kernel holds its arguments until it is queued.
-  Owned<cl_kernel> kernels_[2];
+  std::mutex mutex_;
+  std::shared_ptr<Kernel> kernels_[2];  // Launches in a backlog share them.
 };
 
 }  // namespace npukit::opencl

@@ -106,8 +106,7 @@ uint64_t Gemm::ScratchSize(const Device& device) const {
   constexpr size_t kOffset = 1;  // Any but 0 makes the indirect kernel copy a matrix.
   const auto& [c, a, b] = matrices;
   const auto ask = is_double ? for_double : for_float;
-  const Owned<cl_command_queue> owned = device.NewQueue();
-  cl_command_queue queue = owned.get();
+  cl_command_queue queue = device.service_queue();
   size_t size = 0;
   std::lock_guard lock(clblast_mutex);
   AvoidBrokenTuning(device, is_double ? CLBlastPrecisionDouble : CLBlastPrecisionSingle);
@@ -117,7 +116,8 @@ uint64_t Gemm::ScratchSize(const Device& device) const {
   return size == 0 ? 0 : size + device.sub_buffer_alignment;
 }
 
-void Gemm::Launch(Stream& stream, const std::array<npukit_buffer, 3>& buffers, const npukit_buffer& scratch) const {
+void Gemm::Launch(Stream& stream, uint64_t id, const std::array<npukit_buffer, 3>& buffers,
+                  const npukit_buffer& scratch) const {
   const size_t element_size = is_double ? sizeof(double) : sizeof(float);
   Places places;
   for (const int i : {kC, kA, kB}) {
@@ -125,8 +125,10 @@ void Gemm::Launch(Stream& stream, const std::array<npukit_buffer, 3>& buffers, c
     places[i] = {BufferOf(buffer.allocation, buffer.offset, buffer.extent), buffer.offset / element_size};
   }
   const Owned<cl_mem> copies = scratch.extent == 0 ? nullptr : AlignedPart(stream.device, scratch);
-  stream.Submit(
-      [gemm = *this, places, copies](cl_command_queue queue, cl_mem) { Enqueue(gemm, places, copies.get(), queue); });
+  const auto enqueue = [gemm = *this, places, copies](cl_command_queue queue, cl_mem) {
+    Enqueue(gemm, places, copies.get(), queue);
+  };
+  stream.Submit({.enqueue = enqueue, .launch_id = id});
 }
 
 }  // namespace npukit::opencl

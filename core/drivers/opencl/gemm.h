@@ -21,7 +21,8 @@ struct Gemm {
   // The bytes that the copies need, wherever the matrices lie. With the direct kernel, 0.
   uint64_t ScratchSize(const Device& device) const;
   // `scratch` has exactly that size.
-  void Launch(Stream& stream, const std::array<npukit_buffer, 3>& buffers, const npukit_buffer& scratch) const;
+  void Launch(Stream& stream, uint64_t id, const std::array<npukit_buffer, 3>& buffers,
+              const npukit_buffer& scratch) const;
 
   bool is_double;
   size_t batches, rows, columns, depth;

@@ -121,7 +121,7 @@ void Matmul::Launch(Stream& stream, const npukit_kernel_launch& launch) const {
                                  scratch_size_, NPUKIT_READ | NPUKIT_WRITE, 0};
   convert(1);
   convert(2);
-  gemm_.Launch(stream, used, scratch);
+  gemm_.Launch(stream, launch.id, used, scratch);
   convert(0);
 }
 

@@ -20,8 +20,8 @@ constexpr char kPlaceOfItem[] = R"cl(
   const int item = get_local_id(0), lanes = 1 << LANE_BITS, rows_here = GROUP >> LANE_BITS;
   const int lane = ROWS_ARE_ADJACENT ? item / rows_here : item & (lanes - 1);
   const int lane_step = ROWS_ARE_ADJACENT ? rows_here : 1, first_lane = item - lane * lane_step;
-  long row = get_group_id(0) * (long)rows_here + (ROWS_ARE_ADJACENT ? first_lane : item >> LANE_BITS);
-  const int active = row < ROWS;
+  long row = FIRST_ROW + get_group_id(0) * (long)rows_here + (ROWS_ARE_ADJACENT ? first_lane : item >> LANE_BITS);
+  const int active = row < END_ROW;
   if (!active) row = 0, fault = 0;
   __local ulong shared[GROUP];)cl";
 
@@ -60,7 +60,8 @@ class Writer {
     WriteHead(group_size);
     const auto reduces = [](const Instruction& i) { return i.scope == NPUKIT_ELEMENT || vm::IsReduction(i.opcode); };
     const bool has_elements = !Select(reduces).empty();
-    Line(has_elements ? kPlaceOfItem : "  const long row = get_global_id(0);\n  if (row >= ROWS) return;");
+    Line(has_elements ? kPlaceOfItem
+                      : "  const long row = FIRST_ROW + get_global_id(0);\n  if (row >= END_ROW) return;");
     Locate(Select([](const Instruction&) { return true; }), NPUKIT_ROW);
     const int last = code_.empty() ? 0 : std::ranges::max(code_, {}, &Instruction::phase).phase;
     for (int phase = 0; phase <= last; ++phase) {
@@ -96,7 +97,7 @@ class Writer {
 
   void WriteHead(size_t group_size) {
     int index = 0;
-    for (const char* name : {"ID", "ROWS", "ELEMENTS", "LANE_BITS", "ROWS_ARE_ADJACENT"})
+    for (const char* name : {"ID", "FIRST_ROW", "END_ROW", "ELEMENTS", "LANE_BITS", "ROWS_ARE_ADJACENT"})
       Line("#define $0 $1", {name, Word(index++)});
     Line("#define GROUP $0\n#define WORDS $1", {to_string(group_size), arguments_.by_value ? "words.at" : "words"});
     Line("typedef struct { long at[$0]; } Words;", {to_string(arguments_.count)});

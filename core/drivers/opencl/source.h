@@ -12,7 +12,7 @@ namespace npukit::opencl {
 
 // Where a launch's numbers lie in the array of 64-bit words that the kernel takes. Dimensions come innermost first.
 struct Arguments {
-  enum { kId, kRows, kElements, kLaneBits, kRowsAreAdjacent, kParallelRank, kReducedRank, kSizes };
+  enum { kId, kFirstRow, kEndRow, kElements, kLaneBits, kRowsAreAdjacent, kParallelRank, kReducedRank, kSizes };
 
   // Words that are few enough are passed by value, and the others in a buffer.
   Arguments(const npukit_program& program, bool by_value)

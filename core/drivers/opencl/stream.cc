@@ -1,66 +1,80 @@
 #include "core/drivers/opencl/stream.h"
 
-#include <utility>
-
 namespace npukit::opencl {
-namespace {
-
-constexpr npukit_fault kNoFault{};
-
-}  // namespace
-
-bool HasHappened(const Moment& moment) {
-  if (!moment) return true;
-  const auto status = Ask<cl_int>(cl.GetEventInfo, moment.get(), CL_EVENT_COMMAND_EXECUTION_STATUS);
-  if (status < 0) throw Failure(NPUKIT_DEVICE_LOST, "queued work ended with OpenCL error " + std::to_string(status));
-  return status == CL_COMPLETE;
-}
-
-void Await(const Moment& moment) {
-  if (const cl_event event = moment.get()) Check(cl.WaitForEvents(1, &event), "wait");
-}
-
-void Faults::Fetch(cl_command_queue queue, cl_mem record) {
-  std::list<Read> read(1);
-  cl_event done;
-  Check(cl.EnqueueReadBuffer(queue, record, CL_FALSE, 0, sizeof kNoFault, &read.front().fault, 0, nullptr, &done),
-        "copy");
-  read.front().done = Moment(done, cl.ReleaseEvent);
-  std::lock_guard lock(mutex_);
-  reads_.splice(reads_.end(), read);
-  Check(cl.EnqueueFillBuffer(queue, record, &kNoFault, sizeof kNoFault, 0, sizeof kNoFault, 0, nullptr, nullptr),
-        "fill");
-  Collect();
-}
-
-void Faults::Collect() {
-  reads_.remove_if([&](const Read& read) {
-    if (!HasHappened(read.done)) return false;
-    if (first_.kind == NPUKIT_NO_FAULT) first_ = read.fault;
-    return true;
-  });
-}
-
-npukit_fault Faults::Take() {
-  std::lock_guard lock(mutex_);
-  Collect();
-  return std::exchange(first_, {});
-}
 
 Stream::Stream(const Device& device, Faults& faults)
     : device(device), faults_(faults), queue_(device.NewQueue()), fault_(device.NewBuffer(sizeof kNoFault, &kNoFault)) {
-  Await(Mark(true));
+  Mark(true).Await();
+}
+
+void Stream::Submit(Work work) {
+  std::lock_guard lock(mutex_);
+  end_.reset();
+  may_have_fault_ |= work.may_fault;
+  Add(std::move(work));
+}
+
+void Stream::Wait(const Moment& moment) {
+  if (moment.HasHappened()) return;
+  const auto wait = [this, moment](cl_command_queue queue, cl_mem) {
+    const cl_event marker = moment.marker();
+    if (!moment.IsQueuedOn(device)) return moment.Await();
+    Check(cl.EnqueueBarrierWithWaitList(queue, 1, &marker, nullptr), "barrier");
+  };
+  Submit({.enqueue = wait, .blocks = !moment.IsQueuedOn(device)});
 }
 
 Moment Stream::Mark(bool fresh) {
   std::lock_guard lock(mutex_);
-  if (end_ && !fresh) return end_;
-  if (std::exchange(may_have_fault_, false)) faults_.Fetch(queue_.get(), fault_.get());
-  cl_event marker;
-  Check(cl.EnqueueMarkerWithWaitList(queue_.get(), 0, nullptr, &marker), "marker");
-  end_ = Moment(marker, cl.ReleaseEvent);
+  if (end_ && !fresh) return *end_;
+  const auto promise = std::make_shared<Moment::Promise>();
+  const Moment moment(&device, *promise);
+  const auto mark = [this, promise, fetches = may_have_fault_](cl_command_queue queue, cl_mem fault) {
+    if (fetches) faults_.Fetch(queue, fault);
+    cl_event handle;
+    Check(cl.EnqueueMarkerWithWaitList(queue, 0, nullptr, &handle), "marker");
+    const Owned<cl_event> marker(handle, cl.ReleaseEvent);
+    // Another queue may wait only for what has been flushed.
+    Check(cl.Flush(queue), "flush");
+    promise->set_value(marker);
+  };
+  Add({.enqueue = mark});
+  may_have_fault_ = false;
+  end_ = moment;
+  return moment;
+}
+
+void Stream::Finish() {
+  Mark(false).Await();
+  std::unique_lock lock(mutex_);
+  const std::jthread joined = std::move(thread_);
+  lock.unlock();
+}
+
+void Stream::Add(Work work) {
+  if (backlog_.empty() && !work.blocks) return Enqueue(work);
+  if (backlog_.empty()) thread_ = std::jthread([this] { EnqueueBacklog(); });
+  backlog_.push_back(std::move(work));
+}
+
+void Stream::Enqueue(const Work& work) {
+  work.enqueue(queue_.get(), fault_.get());
   Check(cl.Flush(queue_.get()), "flush");
-  return end_;
+}
+
+void Stream::EnqueueBacklog() {
+  std::unique_lock lock(mutex_);
+  while (!backlog_.empty()) {
+    const Work& work = backlog_.front();
+    lock.unlock();
+    try {
+      Enqueue(work);
+    } catch (const std::exception& error) {
+      faults_.Report({NPUKIT_FAULT_FAILED, 0, work.launch_id, CodeOf(error), 0});
+    }
+    lock.lock();
+    backlog_.pop_front();
+  }
 }
 
 }  // namespace npukit::opencl

@@ -1,64 +1,55 @@
 #pragma once
 
-#include <list>
-#include <mutex>
+#include <deque>
+#include <functional>
+#include <optional>
+#include <thread>
 
-#include "core/drivers/opencl/device.h"
+#include "core/drivers/opencl/faults.h"
+#include "core/drivers/opencl/moment.h"
 
 namespace npukit::opencl {
 
-using Moment = Owned<cl_event>;
-
-bool HasHappened(const Moment& moment);
-void Await(const Moment& moment);
-
-// The faults of one device, on their way from its streams to the host.
-class Faults {
- public:
-  // Queues a read of `record`, and then clears it.
-  void Fetch(cl_command_queue queue, cl_mem record);
-  npukit_fault Take();
-
- private:
-  struct Read {
-    npukit_fault fault;
-    Moment done;
-  };
-
-  void Collect();
-
-  std::mutex mutex_;
-  std::list<Read> reads_;
-  npukit_fault first_{};
-};
-
 // An in-order queue.
+//
+// While it waits for the host or for another device, its work stays in a backlog, which a thread hands to OpenCL
+// afterwards. OpenCL's own events cannot do that: they reach no other context, and nothing may be released while a user
+// event is pending, though CLBlast releases kernels in every call.
 class Stream {
  public:
+  struct Work {
+    // Gets the queue, and the buffer that programs write a fault to. It may run later, so it owns what it uses.
+    std::function<void(cl_command_queue, cl_mem)> enqueue;
+    bool blocks = false;  // Then it never runs in the caller's thread.
+    bool may_fault = false;
+    uint64_t launch_id = 0;
+  };
+
   Stream(const Device& device, Faults& faults);
 
-  // Calls `enqueue` with the queue, and with the buffer that programs write a fault to.
-  template <class Enqueue>
-  void Submit(const Enqueue& enqueue, bool may_fault = false) {
-    std::lock_guard lock(mutex_);
-    enqueue(queue_.get(), fault_.get());
-    end_ = nullptr;
-    may_have_fault_ |= may_fault;
-    Check(cl.Flush(queue_.get()), "flush");
-  }
-
+  void Submit(Work work);
+  void Wait(const Moment& moment);
   // When the work so far is done, and its fault can be taken. Unless it has to be `fresh`, it may be an earlier one.
   Moment Mark(bool fresh);
+  // Waits for the work so far, and for the thread to end.
+  void Finish();
 
   const Device& device;
 
  private:
+  // With the lock held.
+  void Add(Work work);
+  void Enqueue(const Work& work);
+  void EnqueueBacklog();
+
   Faults& faults_;
   const Owned<cl_command_queue> queue_;
   const Owned<cl_mem> fault_;
-  std::mutex mutex_;
-  Moment end_;  // Null if work came after it.
+  std::mutex mutex_;           // Guards the rest.
+  std::optional<Moment> end_;  // Empty if work came after it.
   bool may_have_fault_ = false;
+  std::deque<Work> backlog_;  // Until it is empty, only the thread uses the queue.
+  std::jthread thread_;
 };
 
 }  // namespace npukit::opencl

@@ -2,7 +2,16 @@
 
 load("//tools/testing:defs.bzl", "pytest_test")
 
-def driver_tests(name, driver, hardware, env = {}, data = [], deps = [], long = ["opinfo"], tags = []):
+_END = "//core/tests:suite_end_test.py"
+
+# The sources of each suite, and their library.
+_SUITES = {
+    "conformance": (["//core/conformance/tests:driver_test.py"], "//core:commands"),
+    "opinfo": (["//core/tests/reference:ops_test.py", _END], "//core/tests/reference:support"),
+    "ops": (["//core/tests:ops_test.py", _END], "//core/tests:support"),
+}
+
+def driver_tests(name, driver, hardware, env = {}, data = [], deps = [], long = ["opinfo"], tags = [], declines = None):
     """Declares NAME_conformance_test, NAME_ops_test and NAME_opinfo_test.
 
     Args:
@@ -14,21 +23,24 @@ def driver_tests(name, driver, hardware, env = {}, data = [], deps = [], long = 
       deps: More Python libraries.
       long: Those of "conformance", "ops" and "opinfo" that get the tag `long`.
       tags: More tags.
+      declines: A file that lists what it declines in each suite, which then fails on any difference.
     """
-    suites = {
-        "conformance": ("//core/conformance/tests:driver_test.py", "//core:commands"),
-        "opinfo": ("//core/tests/reference:ops_test.py", "//core/tests/reference:support"),
-        "ops": ("//core/tests:ops_test.py", "//core/tests:support"),
-    }
-    for suite, (source, library) in suites.items():
+    variables = {"NPUKIT_DRIVER": "$(rootpath {})".format(driver), "NPUKIT_FALLBACK": "allow"}
+    if declines:
+        variables["TEST_DECLINES"] = "$(rootpath {})".format(declines)
+        data = data + [declines]
+    for suite, (sources, library) in _SUITES.items():
+        # These are about how much the host driver covers.
+        args = ["-k 'not (four_entries or every_core_op or counts_name_what_ran)'"]
+        if suite == "ops":
+            args.append("-p core.tests.declines_plugin")
         pytest_test(
             name = "{}_{}_test".format(name, suite),
             size = "large",
-            srcs = [Label(source)],
-            # These are about how much the host driver covers.
-            args = ["-k 'not (four_entries or every_core_op or counts_name_what_ran)'"],
+            srcs = [Label(source) for source in sources],
+            args = args,
             data = [driver] + data,
-            env = {"NPUKIT_FALLBACK": "allow", "NPUKIT_DRIVER": "$(rootpath {})".format(driver)} | env,
+            env = variables | {"TEST_SUITE": suite} | env,
             hardware = hardware,
             tags = tags + (["long"] if suite in long else []),
             deps = [Label(library)] + deps,

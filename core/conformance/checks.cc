@@ -18,7 +18,10 @@ Verdict Run(const Check& check, const npukit_driver& driver, const Options& opti
   if (check.tier == 2 && !driver.prepare_kernel) return {"declined", "the driver has no prepare_kernel"};
   Session session(driver, options);
   check.run(session);
-  return {session.declined && !session.passed ? "declined" : "passed", session.refusal};
+  if (session.passed == 0 && session.declined == 0 && session.lacks_dtype)
+    return {"declined", "the device lacks a dtype"};
+  const bool took_none = session.declined > 0 && session.passed == 0;
+  return {took_none ? "declined" : "passed", session.refusal, session.passed, session.declined};
 } catch (const Failure& failure) {
   return {"failed", failure.what()};
 }

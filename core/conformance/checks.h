@@ -23,8 +23,9 @@ void AddKernelChecks(Checks& checks);
 void AddClosingCheck(Checks& checks);
 
 struct Verdict {
-  std::string outcome;  // "passed", "failed", or "declined" if the driver took none of it.
-  std::string text;     // Why it failed, or the first reason for declining a part.
+  std::string outcome;          // "passed", "failed", or "declined" if the driver took none of it.
+  std::string text;             // Why it failed, or the first reason for declining a part.
+  int taken = 0, declined = 0;  // Cases: launches of programs or of named kernels.
 };
 
 Verdict Run(const Check& check, const npukit_driver& driver, const Options& options);

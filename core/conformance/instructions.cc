@@ -102,7 +102,10 @@ using Write = std::function<void(Draft&, DType)>;
 void CheckEach(Session& session, const std::vector<Layout>& layouts, const Types& types, const Write& write,
                Tolerance tolerance = {}) {
   Random random(1);
-  if (types.empty()) return void(session.Accepted({NPUKIT_DECLINED, "the device lacks its dtypes"}, ""));
+  if (types.empty()) {
+    session.lacks_dtype = true;
+    return;
+  }
   for (const Layout& layout : layouts) {
     Draft draft(layout, random);
     for (const DType type : types) write(draft, type);
@@ -232,6 +235,31 @@ void Phases(Draft& t, DType type) {
   t.code.Store(place, gap + total);
 }
 
+void PointwiseSizes(Session& session) {
+  std::vector<Layout> layouts;
+  for (const int64_t size : AroundPowersOfTwo(8)) {
+    layouts.push_back({{size}, {}, {1}, {1}});
+    layouts.push_back({{5, size}, {}, {1, 5}, {size, 1}});
+  }
+  CheckEach(session, layouts, Among(session, vm::Bit(NPUKIT_FLOAT32)), [](Draft& t, DType type) {
+    const Value x = t.Input(type);
+    t.Output(x + t.Input(type, 1));
+  });
+}
+
+void RowSizes(Session& session) {
+  std::vector<Layout> layouts;
+  for (const int64_t size : AroundPowersOfTwo(8)) {
+    layouts.push_back({{3}, {size}, {size, 1}, {size, 1}});
+    layouts.push_back({{3}, {size}, {1, 3}, {1, 3}});
+    layouts.push_back({{size}, {17}, {1, size}, {1, size}});
+  }
+  const auto write = [](Draft& t, DType type) {
+    t.Output(t.code.Reduce(NPUKIT_SUM, t.InputOf(type, ExactTerms(NPUKIT_SUM))));
+  };
+  CheckEach(session, layouts, Among(session, vm::Bit(NPUKIT_FLOAT32)), write, {0.5});  // Either zero will do.
+}
+
 // One of the inputs 1, -2, 0 and 7 is at fault.
 void Fault(Session& session, const std::function<void(Trial&, Value)>& write) {
   Trial t({4});
@@ -316,6 +344,8 @@ void AddInstructionChecks(Checks& checks) {
     to.offset = abs(x);
     t.code.Store(to, 1);
   });
+  add("launches.pointwise_sizes", PointwiseSizes);
+  add("launches.row_sizes", RowSizes);
   add("launches.from_threads", Threads);
 }
 

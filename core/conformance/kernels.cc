@@ -2,9 +2,9 @@
 #include <map>
 #include <numeric>
 
+#include "core/conformance/attention.h"
 #include "core/conformance/checks.h"
 #include "core/conformance/operands.h"
-#include "core/vm/arithmetic.h"
 
 namespace npukit::conformance {
 namespace {
@@ -13,29 +13,85 @@ double Finished(double x, int64_t epilogue) {
   return !epilogue ? x : epilogue == NPUKIT_EPILOGUE_RELU ? std::max(x, 0.0) : x * std::erfc(-x * M_SQRT1_2) / 2;
 }
 
-void Matmul(Case& c) {
-  const Numbers lengths = {2, 1, 7, 9, 33, 100, 130, 301, 530};
-  const int64_t m = c.Size(lengths), n = c.Size(lengths), k = c.Size(lengths);
-  const int64_t batches = m * n * k < 100000 ? Pick(c.random, 1, 3) : 1,
-                epilogue = c.Varies(3) ? Pick(c.random, 1, 2) : 0;
-  const DType dtype = c.Float(), result = c.Varies(4) ? vm::ValueType(dtype) : dtype;
-  Array out = c.New(result, {batches, m, n}), a = c.New(dtype, {batches, m, k}), b = c.New(dtype, {batches, k, n}),
-        bias = c.New(result, out.sizes);
+// Samples of the result are compared, so that a large product is quick. Every element must have been written.
+void CheckProduct(Case& c, Array& out, Array& a, Array& b) {
+  const int64_t batches = out.sizes[0], m = out.sizes[1], n = out.sizes[2], k = a.sizes[2];
+  const int64_t epilogue = c.Varies(3) ? Pick(c.random, 1, 2) : 0;
+  Array bias = c.New(out.dtype, out.sizes);
   if (c.Varies()) bias.strides[1] = 0;
-  if (c.Varies(8)) a.strides[Pick(c.random, 0, 2)] = 0;
   const double alpha = c.Varies(3) ? -0.5 : 1, beta = c.random() % 2 ? 0 : c.Varies() ? 2 : 1;
   Attributes attributes;
   if (alpha != 1) attributes.push_back({"alpha", {{.f64 = alpha}}});
   if (beta > 1) attributes.push_back({"beta", {{.f64 = beta}}});
   if (epilogue) attributes.push_back({"epilogue", {{.i = epilogue}}});
   if (!c.Run("matmul", {&out}, {&a, &b, beta ? &bias : nullptr}, attributes)) return;
-  for (int sample = 0; sample < 200; ++sample) {
-    const int64_t batch = c.random() % batches, i = sample < 20 ? m - 1 : c.random() % m,
-                  j = sample % 10 ? c.random() % n : n - 1;
+  const auto compare = [&](int64_t batch, int64_t i, int64_t j) {
     double x = beta * bias(batch, i, j);
     for (int64_t l = 0; l < k; ++l) x += alpha * a(batch, i, l) * b(batch, l, j);
     c.Compare("out", out, {batch, i, j}, Finished(x, epilogue), std::sqrt(k));
+  };
+  for (int sample = 0; sample < 200; ++sample) {
+    const int64_t batch = c.random() % batches, i = sample < 20 ? m - 1 : c.random() % m,
+                  j = sample % 10 ? c.random() % n : n - 1;
+    compare(batch, i, j);
   }
+  ForEachIndex(out.sizes, [&](const Numbers& at) {
+    if (std::isnan(out.At(at))) compare(at[0], at[1], at[2]);
+  });
+}
+
+void MatmulOf(Case& c, int64_t batches, int64_t m, int64_t n, int64_t k) {
+  const DType dtype = c.Float(), result = c.Varies(4) ? vm::ValueType(dtype) : dtype;
+  Array out = c.New(result, {batches, m, n}), a = c.New(dtype, {batches, m, k}), b = c.New(dtype, {batches, k, n});
+  if (c.Varies(8)) a.strides[Pick(c.random, 0, 2)] = 0;
+  if (c.Varies(4)) b.strides[0] = 0;
+  CheckProduct(c, out, a, b);
+}
+
+void Matmul(Case& c) {
+  const Numbers lengths = {2, 1, 7, 9, 33, 100, 130, 301, 530};
+  const int64_t m = c.Size(lengths), n = c.Size(lengths), k = c.Size(lengths);
+  MatmulOf(c, m * n * k < 100000 ? Pick(c.random, 1, 3) : 1, m, n, k);
+}
+
+// One of the three sizes is `size`, and the others are small.
+void ThinMatmul(Case& c, int64_t size, int which) {
+  Numbers sizes(3);
+  for (int64_t& other : sizes) other = PickFrom<int64_t>(c.random, {16, 17, 32});
+  sizes[which] = size;
+  MatmulOf(c, Pick(c.random, 1, 2), sizes[0], sizes[1], sizes[2]);
+}
+
+// How the square matrices of one operand lie.
+struct Squares {
+  bool transposed = false;
+  int64_t batch_step = 1;  // In matrices.
+};
+
+// A library changes its kernel once all three sizes are large, and may skip its copies if they are whole tiles.
+void LargeMatmul(Session& session) {
+  constexpr int64_t kLargestInEveryLayout = 256;  // The larger ones take most of the time.
+  int number = 0;
+  const auto check = [&](int64_t size, int64_t batches, Squares left, Squares right) {
+    Case c(session, 3 * number++);  // A plain one.
+    c.at_offsets = true;
+    const auto make = [&](Squares squares) {
+      const int64_t down = squares.transposed ? 1 : size, across = squares.transposed ? size : 1;
+      return c.Strided(NPUKIT_FLOAT32, {batches, size, size}, {squares.batch_step * size * size, down, across});
+    };
+    Array out = make({}), a = make(left), b = make(right);
+    CheckProduct(c, out, a, b);
+  };
+  const int64_t largest = session.options.largest_cube;
+  for (int64_t size = 32; size <= largest; size *= 2) {
+    check(size, 2, {.batch_step = 2}, {.batch_step = 0});
+    if (size > kLargestInEveryLayout) continue;
+    check(size, 2, {.transposed = true, .batch_step = 0}, {.batch_step = 2});
+    check(size, 1, {}, {.transposed = true});
+    check(size - 1, 1, {}, {});
+    check(size + 1, 1, {.transposed = true}, {.transposed = true});
+  }
+  check(largest - 1, 1, {.transposed = true}, {});
 }
 
 // `which` of the output, the input and the weight is computed from the other two.
@@ -83,61 +139,7 @@ void Convolution(Case& c, const char* name, int which, bool has_epilogue = false
   });
 }
 
-void Attention(Case& c, bool backward) {
-  const int64_t heads = c.plain ? 1 : Pick(c.random, 1, 3), queries = c.Size({1, 5, 50}), keys = c.Size({1, 37, 300});
-  const int64_t features = c.Size({3, 32}), channels = c.Size({32, 5}), causal = c.Varies();
-  const double dropout = c.Varies() ? 0.25 : 0, scale = 0.7;
-  const DType dtype = c.Float();
-  Array q = c.New(dtype, {1, heads, queries, features}), k = c.New(dtype, {1, 1, keys, features}),
-        v = c.New(dtype, {1, 1, keys, channels});
-  Array out = c.New(dtype, {1, heads, queries, channels}), log_sum = c.New(vm::ValueType(dtype), {1, heads, queries});
-  Array mask = c.New(c.Float(), {1, heads, queries, keys}), grad = c.New(dtype, out.sizes), dq = q, dk = k, dv = v;
-  Array* masked = c.Varies() ? &mask : nullptr;
-  Attributes attributes = {{"scale", {{.f64 = scale}}}};
-  if (causal) attributes.push_back({"causal", {{.i = 1}}});
-  if (dropout) attributes.push_back({"dropout", {{.f64 = dropout}}});
-  const std::vector<vm::Scalar> scalars(dropout ? 2 : 0, {.i = 12});
-  if (!c.Run("attention", {&out, &log_sum}, {&q, &k, &v, masked}, attributes, scalars)) return;
-  c.session.passed -= backward;  // There it only gives the inputs.
-  if (backward &&
-      !c.Run("attention_backward", {&dq, &dk, &dv}, {&grad, &out, &log_sum, &q, &k, &v, masked}, attributes, scalars))
-    return;
-  std::vector<double> key_sums(keys * features), value_sums(keys * channels);
-  for (int64_t row = 0; row < heads * queries; ++row) {
-    const int64_t h = row / queries, l = row % queries, seen = causal ? std::min(l + 1, keys) : keys;
-    std::vector<double> p(seen), slope(seen), result(channels), query_sums(features);
-    double total = 0, mean = 0;
-    for (int64_t s = 0; s < seen; ++s) {
-      double score = masked ? mask(0, h, l, s) : 0;
-      for (int64_t e = 0; e < features; ++e) score += scale * q(0, h, l, e) * k(0, 0, s, e);
-      total += p[s] = std::exp(score);
-    }
-    for (int64_t s = 0; s < seen; ++s) {
-      const double kept = (p[s] /= total) * (vm::Philox(12, 12, row * keys + s) >= dropout * 0x1p32) / (1 - dropout);
-      for (int64_t i = 0; i < channels; ++i) {
-        result[i] += kept * v(0, 0, s, i);
-        slope[s] += kept * v(0, 0, s, i) * grad(0, h, l, i);
-        value_sums[s * channels + i] += kept * grad(0, h, l, i);
-      }
-      mean += slope[s];
-    }
-    for (int64_t i = 0; backward && i < seen * features; ++i) {
-      const int64_t s = i / features, e = i % features;
-      query_sums[e] += scale * (slope[s] - p[s] * mean) * k(0, 0, s, e);
-      key_sums[i] += scale * (slope[s] - p[s] * mean) * q(0, h, l, e);
-    }
-    c.Compare("logsumexp", log_sum, {0, h, l}, std::log(total), 1);
-    for (int64_t i = 0; i < channels; ++i) c.Compare("out", out, {0, h, l, i}, result[i], 1);
-    for (int64_t e = 0; backward && e < features; ++e) c.Compare("grad_query", dq, {0, h, l, e}, query_sums[e], 4);
-  }
-  for (int64_t i = 0; backward && i < keys * features; ++i)
-    c.Compare("grad_key", dk, {0, 0, i / features, i % features}, key_sums[i], 8);
-  for (int64_t i = 0; backward && i < keys * channels; ++i)
-    c.Compare("grad_value", dv, {0, 0, i / channels, i % channels}, value_sums[i], 8);
-}
-
-void LayerNorm(Case& c, const char* name) {
-  const int64_t length = c.Size({3, 16, 77, 1024, 2500});
+void LayerNorm(Case& c, const char* name, int64_t length) {
   const DType dtype = c.Float();
   Array x = c.New(dtype, {9, length}), out = c.New(dtype, x.sizes), weight = c.New(dtype, {length}),
         bias = c.New(dtype, {length});
@@ -159,9 +161,8 @@ void LayerNorm(Case& c, const char* name) {
   }
 }
 
-void Sort(Case& c) {
-  const int64_t length = c.Size({1, 5, 64, 399}),
-                kept = c.Varies() ? Pick(c.random, 1, std::min<int64_t>(length, 9)) : length, descending = c.Varies();
+void Sort(Case& c, int64_t length) {
+  const int64_t kept = c.Varies() ? Pick(c.random, 1, std::min<int64_t>(length, 9)) : length, descending = c.Varies();
   const auto dtype = c.plain ? NPUKIT_FLOAT32 : DType(c.random() % NPUKIT_DTYPE_COUNT);
   Array input = c.New(dtype, {3, length}), values = c.New(dtype, {3, kept}), indices = c.New(NPUKIT_INT64, {3, kept});
   if (!c.Run("sort", {&values, &indices}, {&input}, {{"descending", {{.i = descending}}}})) return;
@@ -172,6 +173,48 @@ void Sort(Case& c) {
     for (int64_t i = 0; i < kept; ++i)
       c.Compare("indices", indices, {row, i}, order[i], 0),
           c.Compare("values", values, {row, i}, input(row, order[i]), 0);
+  }
+}
+
+void SmallAttention(Case& c, bool backward) {
+  const int64_t key_heads = c.plain ? 1 : Pick(c.random, 1, 2);
+  CheckAttention(c,
+                 {.batches = Pick(c.random, 1, 2),
+                  .heads = key_heads * (c.plain ? 1 : Pick(c.random, 1, 3)),
+                  .key_heads = key_heads,
+                  .queries = c.Size({1, 5, 50}),
+                  .keys = c.Size({1, 37, 300}),
+                  .features = c.Size({3, 32}),
+                  .channels = c.Size({32, 5})},
+                 backward);
+}
+
+// Both lengths are `size` while that is quick, and after that one of them is.
+void LongAttention(Case& c, int64_t size, bool backward) {
+  constexpr int64_t kLargestSquare = 129, kShort = 19;
+  const bool many_queries = c.random() % 2;
+  const int64_t other = size <= kLargestSquare ? size : kShort;
+  CheckAttention(c,
+                 {.batches = 2,
+                  .heads = c.plain ? 2 : 4,
+                  .key_heads = 2,
+                  .queries = many_queries ? size : other,
+                  .keys = many_queries ? other : size,
+                  .features = 16,
+                  .channels = c.plain ? 16 : 8},
+                 backward);
+}
+
+using SizedCheck = std::function<void(Case&, int64_t size, int variant)>;
+
+void AtEachSize(Session& session, int variants, const SizedCheck& check) {
+  Random numbers(0);  // In order, the plain cases would all have the same place beside a power.
+  for (const int64_t size : AroundPowersOfTwo(8)) {
+    for (int variant = 0; variant < variants; ++variant) {
+      Case c(session, Pick(numbers, 0, 1 << 20));
+      c.at_offsets = true;
+      check(c, size, variant);
+    }
   }
 }
 
@@ -207,10 +250,21 @@ void AddKernelChecks(Checks& checks) {
   for (int which = 0; const char* name : {"convolution", "convolution_backward_input", "convolution_backward_weight"})
     add(name, 12, [name, which = which++](Case& c) { Convolution(c, name, which); });
   add("convolution_with_epilogue", 24, [](Case& c) { Convolution(c, "convolution_with_epilogue", 0, true); });
-  add("attention", 18, [](Case& c) { Attention(c, false); });
-  add("attention_backward", 18, [](Case& c) { Attention(c, true); });
-  for (const char* name : {"layer_norm", "layer_norm.compatible"}) add(name, 24, [=](Case& c) { LayerNorm(c, name); });
-  add("sort", 30, Sort);
+  add("attention", 18, [](Case& c) { SmallAttention(c, false); });
+  add("attention_backward", 18, [](Case& c) { SmallAttention(c, true); });
+  for (const char* name : {"layer_norm", "layer_norm.compatible"})
+    add(name, 24, [=](Case& c) { LayerNorm(c, name, c.Size({3, 16, 77, 1024, 2500})); });
+  add("sort", 30, [](Case& c) { Sort(c, c.Size({1, 5, 64, 399})); });
+
+  const auto add_sizes = [&](const std::string& name, int variants, const SizedCheck& check) {
+    checks.push_back({"sizes." + name, 2, [=](Session& session) { AtEachSize(session, variants, check); }});
+  };
+  add_sizes("matmul", 3, ThinMatmul);
+  checks.push_back({"sizes.large_matmul", 2, LargeMatmul});
+  add_sizes("attention", 1, [](Case& c, int64_t size, int) { LongAttention(c, size, false); });
+  add_sizes("attention_backward", 1, [](Case& c, int64_t size, int) { LongAttention(c, size, true); });
+  add_sizes("layer_norm", 1, [](Case& c, int64_t size, int) { LayerNorm(c, "layer_norm", size); });
+  add_sizes("sort", 1, [](Case& c, int64_t size, int) { Sort(c, size); });
   checks.push_back({"requests.unknown", 2, Unknown});
 }
 

@@ -45,7 +45,7 @@ NB_MODULE(checks, m) {
     const auto check = std::ranges::find(AllChecks(), name, &Check::name);
     if (check == AllChecks().end()) throw nb::key_error(name.c_str());
     const Verdict verdict = Run(*check, driver, {.devices = device_count, .announce = announce});
-    return std::pair{verdict.outcome, Text(verdict.text)};
+    return nb::make_tuple(verdict.outcome, Text(verdict.text), verdict.taken, verdict.declined);
   });
 }
 

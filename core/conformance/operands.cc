@@ -46,8 +46,16 @@ int64_t Array::Offset(const Numbers& indices) const {
   return std::inner_product(indices.begin(), indices.end(), strides.begin(), int64_t{0});
 }
 
-double Array::At(const Numbers& indices) const {
-  return vm::AsDouble(vm::ValueType(dtype), vm::ReadElement(dtype, &bytes[Offset(indices) * vm::SizeOf(dtype)]));
+double Array::At(const Numbers& indices) const { return AtOffset(Offset(indices)); }
+
+double Array::AtOffset(int64_t offset) const {
+  return vm::AsDouble(vm::ValueType(dtype), vm::ReadElement(dtype, &bytes[offset * vm::SizeOf(dtype)]));
+}
+
+std::vector<double> Array::InRowMajorOrder() const {
+  std::vector<double> values;
+  ForEachIndex(sizes, [&](const Numbers& at) { values.push_back(At(at)); });
+  return values;
 }
 
 void ForEachIndex(const Numbers& sizes, const std::function<void(const Numbers&)>& visit) {
@@ -74,10 +82,23 @@ Array Case::New(DType dtype, const Numbers& sizes, bool gaps) {
   if (Varies()) std::shuffle(order.begin(), order.end(), random);
   int64_t step = 1;
   for (const int64_t d : order) step = (array.strides[d] = step + (gaps && Varies(6))) * sizes[d];
-  array.bytes.resize(step * vm::SizeOf(dtype));
-  for (int64_t i = 0; i < step; ++i)
-    Put(array, i, vm::IsFloat(dtype) ? std::uniform_real_distribution(-1.0, 1.0)(random) : Pick(random, -9, 9));
+  Fill(array, step);
   return array;
+}
+
+Array Case::Strided(DType dtype, const Numbers& sizes, const Numbers& strides) {
+  Array array = {dtype, sizes, strides, {}};
+  Numbers last = sizes;
+  for (int64_t& index : last) --index;
+  Fill(array, array.Offset(last) + 1);
+  return array;
+}
+
+void Case::Fill(Array& array, int64_t count) {
+  array.bytes.resize(count * vm::SizeOf(array.dtype));
+  const bool is_float = vm::IsFloat(array.dtype);
+  for (int64_t i = 0; i < count; ++i)
+    Put(array, i, is_float ? std::uniform_real_distribution(-1.0, 1.0)(random) : Pick(random, -9, 9));
 }
 
 bool Case::Run(const char* name, const std::vector<Array*>& outputs, const std::vector<Array*>& inputs,
@@ -87,8 +108,10 @@ bool Case::Run(const char* name, const std::vector<Array*>& outputs, const std::
   session.options.announce(request_ = Describe(name, arrays, given));
   std::vector<npukit_operand> operands;
   for (const Array* array : arrays) {
-    if (array && !(session.info.dtypes & vm::Bit(array->dtype)))
-      return session.Accepted({NPUKIT_DECLINED, "the device lacks a dtype"}, "");
+    if (array && !(session.info.dtypes & vm::Bit(array->dtype))) {
+      session.lacks_dtype = true;
+      return false;
+    }
     operands.push_back(
         array ? npukit_operand{array->dtype, int32_t(array->sizes.size()), array->sizes.data(), array->strides.data()}
               : npukit_operand{0, -1, nullptr, nullptr});
@@ -107,8 +130,10 @@ bool Case::Run(const char* name, const std::vector<Array*>& outputs, const std::
   std::vector<npukit_buffer> buffers;
   for (size_t i = 0; i < arrays.size(); ++i) {
     if (i < outputs.size()) Spoil(*arrays[i]);
-    guarded.emplace_back(session, arrays[i] ? arrays[i]->bytes : Bytes(), arrays[i] ? vm::SizeOf(arrays[i]->dtype) : 1,
-                         i < outputs.size() ? NPUKIT_WRITE : NPUKIT_READ);
+    const uint64_t element_size = arrays[i] ? vm::SizeOf(arrays[i]->dtype) : 1;
+    const uint64_t alignment = at_offsets && number_ % 2 == 0 ? session.info.alignment : 1;
+    guarded.emplace_back(session, arrays[i] ? arrays[i]->bytes : Bytes(), std::max(element_size, alignment),
+                         i < outputs.size() ? NPUKIT_WRITE : NPUKIT_READ, at_offsets);
     buffers.push_back(arrays[i] ? guarded[i].buffer : npukit_buffer{});
   }
   const Guarded workspace(session, Bytes(traits.workspace_size, std::byte{0xFF}), session.info.alignment,

@@ -1,6 +1,8 @@
 // Seeded operands for a named kernel, and the judging of its results.
 #pragma once
 
+#include <numeric>
+
 #include "core/conformance/samples.h"
 #include "core/conformance/session.h"
 
@@ -11,8 +13,11 @@ struct Array {
   double At(const Numbers& indices) const;
   template <class... Indices>
   double operator()(Indices... indices) const {
-    return At({int64_t(indices)...});
+    const int64_t at[] = {int64_t(indices)...};
+    return AtOffset(std::inner_product(std::begin(at), std::end(at), strides.begin(), int64_t{0}));
   }
+  double AtOffset(int64_t offset) const;
+  std::vector<double> InRowMajorOrder() const;
 
   DType dtype;
   Numbers sizes, strides;
@@ -35,6 +40,7 @@ class Case {
   bool Varies(int one_in = 2) { return !plain && random() % one_in == 0; }
   DType Float();
   Array New(DType dtype, const Numbers& sizes, bool gaps = true);
+  Array Strided(DType dtype, const Numbers& sizes, const Numbers& strides);
 
   // False if it was declined. A null operand is absent.
   bool Run(const char* name, const std::vector<Array*>& outputs, const std::vector<Array*>& inputs,
@@ -45,8 +51,12 @@ class Case {
   Session& session;
   Random random;
   const bool plain;
+  // Whether operands lie at offsets even with no guards. Even cases are then aligned, as whole tensors are.
+  bool at_offsets = false;
 
  private:
+  void Fill(Array& array, int64_t count);
+
   const int number_;
   std::string request_;
 };

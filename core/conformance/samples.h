@@ -24,6 +24,13 @@ T PickFrom(Random& random, const std::vector<T>& choices) {
   return choices[random() % choices.size()];
 }
 
+// The powers of two from `least` to 1,024, each with its neighbours: where tiles and vectors end.
+inline Numbers AroundPowersOfTwo(int64_t least) {
+  Numbers sizes;
+  for (int64_t power = least; power <= 1024; power *= 2) sizes.insert(sizes.end(), {power - 1, power, power + 1});
+  return sizes;
+}
+
 // Often a special value, and otherwise one of any magnitude.
 inline vm::Scalar AnyValue(Random& random, DType dtype) {
   if (!vm::IsFloat(dtype)) {

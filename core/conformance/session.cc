@@ -72,9 +72,9 @@ bool Session::Accepted(npukit_status status, const char* call) {
   return false;
 }
 
-Guarded::Guarded(const Session& session, const Bytes& contents, uint64_t alignment, uint32_t access)
+Guarded::Guarded(const Session& session, const Bytes& contents, uint64_t alignment, uint32_t access, bool at_offset)
     : session_(session) {
-  const uint64_t guard = session.options.guard, offset = guard ? (guard / alignment | 1) * alignment : 0;
+  const uint64_t guard = session.options.guard, offset = guard || at_offset ? (guard / alignment | 1) * alignment : 0;
   image_ = Pattern(offset, 1);
   image_.insert(image_.end(), contents.begin(), contents.end());
   std::ranges::copy(Pattern(guard, 2), std::back_inserter(image_));

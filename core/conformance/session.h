@@ -33,6 +33,7 @@ struct Options {
   uint64_t guard = 256;  // Bytes on each side of a buffer.
   double ulps = 16;      // For elementary functions.
   int random_programs = 60;
+  int64_t largest_cube = 1024;  // Of the products whose three sizes are all large.
   // Told what is about to run, for the report of a crash or a hang.
   std::function<void(const std::string&)> announce = [](const std::string&) {};
 };
@@ -57,13 +58,14 @@ class Session {
   const std::shared_ptr<npukit_stream> stream = NewStream();
   int passed = 0, declined = 0;  // Launches.
   std::string refusal;           // The first.
+  bool lacks_dtype = false;      // A case was not offered, since the device has said that it lacks a dtype of it.
 };
 
 // A buffer on the device, between bytes that nothing may write to.
 class Guarded {
  public:
-  // It starts at a multiple of `alignment`, and of nothing greater.
-  Guarded(const Session& session, const Bytes& contents, uint64_t alignment, uint32_t access);
+  // It starts at a multiple of `alignment`, and of nothing greater. With no guards it starts at 0, unless `at_offset`.
+  Guarded(const Session& session, const Bytes& contents, uint64_t alignment, uint32_t access, bool at_offset = false);
 
   // The contents, once the stream is done. Fails if a guard has changed, or a buffer that is only for reading.
   Bytes Read(const std::string& name) const;

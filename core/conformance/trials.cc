@@ -95,8 +95,10 @@ std::optional<std::pair<Trial::Memory, npukit_fault>> RunOnDriver(Session& sessi
   npukit_program program = trial.code.program();
   for (const vm::Instruction& instruction : vm::Instructions(program)) {
     const bool matters = vm::IsAccess(instruction.opcode) || vm::IsFloat(instruction.dtype);
-    if (matters && !(session.info.dtypes & vm::Bit(instruction.dtype)))
-      return session.Accepted({NPUKIT_DECLINED, "the device lacks a dtype"}, ""), std::nullopt;
+    if (matters && !(session.info.dtypes & vm::Bit(instruction.dtype))) {
+      session.lacks_dtype = true;
+      return {};
+    }
   }
   session.options.announce(Describe(trial));
   // Arguments are only borrowed, so these copies are wiped after each call.

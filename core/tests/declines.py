@@ -1,20 +1,20 @@
-"""Holds a suite to what its driver is expected to decline. See `driver_tests` in tools/driver.bzl."""
+"""Holds a suite to the fallbacks and splits that its driver's list allows. See `driver_tests` in tools/driver.bzl.
+
+Outside `driver_tests`, which sets TEST_SUITE, the driver is the host's and none is allowed.
+"""
 
 import os
-import tomllib
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 import npukit
+from _npukit.conformance import declines
 
-
-def read_patterns():
-    if file := os.environ.get("TEST_DECLINES"):
-        return tomllib.loads(Path(file).read_text()).get(os.environ["TEST_SUITE"], [])
-    return []
-
-
-PATTERNS = read_patterns()
+SUITE = os.environ.get("TEST_SUITE")
+LIST = os.environ.get("TEST_DECLINES")
+PATTERNS = declines.patterns(SUITE, Path(LIST)) if LIST else []
+# A driver need not have a list.
+IS_CHECKED = bool(LIST) or not SUITE
 # All that the suite has met so far.
 met = set()
 
@@ -28,7 +28,8 @@ def counted():
 def expect(names):
     met.update(names)
     unlisted = sorted(name for name in names if not any(fnmatchcase(name, pattern) for pattern in PATTERNS))
-    assert not unlisted, f"The driver is not expected to decline {unlisted}"
+    advice = f" If that is right, add them under [{SUITE}] in {LIST}." if LIST else ""
+    assert not (IS_CHECKED and unlisted), f"The driver is not expected to decline: {' '.join(unlisted)}.{advice}"
 
 
 def unmet_patterns():

@@ -83,12 +83,18 @@ typedef struct {
 /* out = alpha * a @ b + beta * bias, where `bias.data` may be NULL. */
 static void chip_gemm(int64_t m, int64_t n, int64_t k, float alpha, float beta, chip_matrix out, chip_matrix a,
                       chip_matrix b, chip_matrix bias) {
-  for (int64_t i = 0; i < m; ++i) {
-    for (int64_t j = 0; j < n; ++j) {
-      float sum = 0;
-      for (int64_t l = 0; l < k; ++l) sum += a.data[i * a.down + l * a.across] * b.data[l * b.down + j * b.across];
-      out.data[i * out.down + j * out.across] =
-          alpha * sum + (bias.data ? beta * bias.data[i * bias.down + j * bias.across] : 0);
+  enum { WIDTH = 16 }; /* Columns at a time, which share a cache line. */
+  for (int64_t first = 0; first < n; first += WIDTH) {
+    const int64_t end = first + WIDTH < n ? first + WIDTH : n;
+    for (int64_t i = 0; i < m; ++i) {
+      float sums[WIDTH] = {0};
+      for (int64_t l = 0; l < k; ++l) {
+        const float factor = a.data[i * a.down + l * a.across];
+        for (int64_t j = first; j < end; ++j) sums[j - first] += factor * b.data[l * b.down + j * b.across];
+      }
+      for (int64_t j = first; j < end; ++j)
+        out.data[i * out.down + j * out.across] =
+            alpha * sums[j - first] + (bias.data ? beta * bias.data[i * bias.down + j * bias.across] : 0);
     }
   }
 }

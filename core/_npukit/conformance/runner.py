@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 
 class OpenError(Exception):
@@ -23,6 +24,15 @@ class Result:
     outcome: str  # "passed", "declined" or "failed".
     text: str  # Why it failed, or why some of it was declined.
     seconds: float
+    taken: int = 0  # Cases: launches of programs or of named kernels.
+    declined: int = 0
+
+
+class Verdict(NamedTuple):
+    outcome: str
+    text: str
+    taken: int = 0
+    declined: int = 0
 
 
 class Worker:
@@ -39,28 +49,28 @@ class Worker:
             self.process.kill()
         os.close(self.replies)
 
-    def run(self, name: str) -> tuple[str, str]:
+    def run(self, name: str) -> Verdict:
         assert self.process.stdin
         with suppress(BrokenPipeError):  # The verdict tells why.
             self.process.stdin.write(f"{name}\n".encode())
         return self.verdict(self.timeout)
 
-    def verdict(self, timeout: float) -> tuple[str, str]:
+    def verdict(self, timeout: float) -> Verdict:
         doing = ""
         while True:
             while b"\n" not in self.unread:
                 if not select.select([self.replies], [], [], timeout)[0]:
-                    return "failed", f"The driver hung: it did not answer for {timeout:g} s.{doing}"
+                    return Verdict("failed", f"The driver hung: it did not answer for {timeout:g} s.{doing}")
                 if not (more := os.read(self.replies, 1 << 16)):
                     status = self.process.wait()
                     how = signal.strsignal(-status) if status < 0 else f"it ended the process with status {status}"
-                    return "failed", f"The driver crashed: {how}.{doing}"
+                    return Verdict("failed", f"The driver crashed: {how}.{doing}")
                 self.unread += more
             line, _, self.unread = self.unread.partition(b"\n")
-            outcome, text = json.loads(line)
-            if outcome != "running":
-                return outcome, text
-            doing = f" The last launch or call was:\n{text}"
+            verdict = Verdict(*json.loads(line))
+            if verdict.outcome != "running":
+                return verdict
+            doing = f" The last launch or call was:\n{verdict.text}"
 
 
 LEAST_SECONDS_TO_OPEN = 20  # Python has to start too.
@@ -71,12 +81,12 @@ def run(library: str, tiers: Mapping[str, int], timeout: float) -> Iterator[Resu
     while waiting:
         worker = Worker(library, timeout)
         try:
-            outcome, text = worker.verdict(max(timeout, LEAST_SECONDS_TO_OPEN))
+            outcome, text, _, _ = worker.verdict(max(timeout, LEAST_SECONDS_TO_OPEN))
             if outcome == "failed":
                 raise OpenError(text)
             while waiting and outcome != "failed":
                 start, name = time.monotonic(), waiting.pop(0)
-                outcome, text = worker.run(name)
-                yield Result(name, tiers[name], outcome, text, time.monotonic() - start)
+                outcome, text, taken, declined = worker.run(name)
+                yield Result(name, tiers[name], outcome, text, time.monotonic() - start, taken, declined)
         finally:
             worker.stop()

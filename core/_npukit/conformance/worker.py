@@ -18,8 +18,8 @@ def main(library: str, descriptor: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     with open(int(descriptor), "w") as replies:
 
-        def reply(outcome: str, text: str) -> None:
-            print(json.dumps([outcome, text]), file=replies, flush=True)
+        def reply(outcome: str, text: str, *counts: int) -> None:
+            print(json.dumps([outcome, text, *counts]), file=replies, flush=True)
 
         problem = checks.open(library, usable_cores())
         reply("failed" if problem else "passed", problem)

@@ -1,4 +1,4 @@
-/* A driver of tier 0: memory, copies, streams and events. That is enough for all of PyTorch, whose arithmetic then
+/* A driver of tier 0: memory, copies, streams and events. That is enough for eager PyTorch, whose arithmetic then
  * falls back to the CPU. driver.h describes each entry.
  *
  * Here the device's memory is the host's, and a stream does its work before the call returns. Put your chip's calls in

@@ -21,6 +21,11 @@ static npukit_status broken_wait(npukit_stream* stream, npukit_event* event) {
   return has("does not wait") ? ok : wait_event(stream, event);
 }
 
+static npukit_status broken_load(uint32_t device, const npukit_program* program, npukit_executable** out_executable,
+                                 npukit_traits* out_traits) {
+  return has("declines every program") ? declined("no") : load_program(device, program, out_executable, out_traits);
+}
+
 static npukit_status broken_launch(npukit_stream* stream, npukit_executable* executable, const npukit_launch* launch) {
   const npukit_status status = launch_program(stream, executable, launch);
   if (executable->kernel != sqrt_f32 || status.code != NPUKIT_OK) return status;
@@ -40,7 +45,16 @@ static npukit_status broken_prepare(uint32_t device, const npukit_kernel* kernel
                                     npukit_traits* out_traits) {
   npukit_kernel bare = *kernel;
   if (has("ignores attributes")) bare.attribute_count = 0;
+  if (has("declines every kernel")) return declined("no");
   return prepare_kernel(device, &bare, out_plan, out_traits);
+}
+
+static npukit_status broken_launch_kernel(npukit_stream* stream, npukit_plan* plan,
+                                          const npukit_kernel_launch* launch) {
+  npukit_plan altered = *plan;
+  if (has("ignores batch strides of whole tiles") && plan->m % 64 == 0 && plan->n % 64 == 0 && plan->k % 64 == 0)
+    altered.strides[1][0] = plan->m * plan->k;
+  return launch_kernel(stream, &altered, launch);
 }
 
 const npukit_driver* npukit_get_driver(void) {
@@ -49,6 +63,8 @@ const npukit_driver* npukit_get_driver(void) {
   broken.open = broken_open;
   broken.copy_on_device = broken_copy;
   broken.wait_event = broken_wait;
+  broken.load_program = broken_load;
+  broken.launch_kernel = broken_launch_kernel;
   broken.launch_program = broken_launch;
   broken.prepare_kernel = broken_prepare;
   return &broken;

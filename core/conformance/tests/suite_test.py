@@ -32,9 +32,9 @@ def test_the_host_driver_lacks_nothing():
 
 def test_a_driver_of_version_1_passes_though_it_declines(tmp_path):
     status, output = npukit("conform", BROKEN, "--junit", tmp_path / "out.xml", DEFECT="none")
-    assert status == 0 and re.search(r"0 failed\nReached tier 2.*instructions\.erfc.*kernels\.sort", output, re.S), (
-        output
-    )
+    shares = r"Of tier 1 \(programs\), it takes \d+ of \d+ cases.\nOf tier 2 \(named kernels\), it takes \d+ of"
+    assert status == 0, output
+    assert re.search(rf"0 failed\nReached tier 0.*{shares}.*instructions\.erfc.*kernels\.sort", output, re.S), output
     suite = ElementTree.parse(tmp_path / "out.xml").find("testsuite")
     assert suite.get("failures") == "0" and int(suite.get("skipped")) == len(suite.findall("*/skipped")) > 0
 
@@ -60,6 +60,7 @@ DEFECTS = {
     "crashes": ("instructions.sqrt", rf"The driver crashed: Segmentation fault.*\n +{SQRT}"),
     "hangs": ("instructions.sqrt", rf"The driver hung: it did not answer for 3 s.*\n +{SQRT}"),
     "ignores attributes": ("kernels.matmul", r"out\[.*\] is \S+, not \S+\n +matmul (alpha|beta|epilogue)="),
+    "ignores batch strides of whole tiles": ("sizes.large_matmul", r"out\[1, .*\] is \S+, not \S+\n +matmul"),
 }
 
 
@@ -75,11 +76,20 @@ def test_a_defect_is_found_and_the_suite_goes_on(defect, tmp_path):
     assert f"FAILED {check}\n" in npukit(*again, "--timeout", 3, DEFECT=defect)[1]
 
 
+def altered(alteration):
+    variables = {"HOST_DRIVER": "core/_npukit/lib/libnpukit_host.so", "ALTERATION": alteration}
+    return npukit("conform", "core/runtime/libaltered_driver.so", **variables)[1]
+
+
 def test_a_failure_lowers_the_tier():
-    assert (
-        "Reached tier 0: memory, copies, streams and events.\nNext:\n  Mend instructions.sqrt."
-        in npukit("conform", BROKEN, DEFECT="crashes")[1]
-    )
+    output = altered("wrong-sub")
+    assert re.search(r"Reached tier 0: memory, .*Next:\n  Mend instructions\.sub\.", output, re.S), output
+
+
+def test_a_missing_instruction_lowers_the_tier():
+    output = altered("no-exp")
+    taken, offered = re.search(r"0 failed\nReached tier 0.*\nOf tier 1 .*, it takes (\d+) of (\d+)", output).groups()
+    assert 0.9 * int(offered) < int(taken) < int(offered) and "it declined: instructions.exp." in output
 
 
 def test_a_long_program_is_cut_down_to_the_instruction_that_is_wrong():

@@ -10,9 +10,19 @@ namespace {
 
 using namespace conformance;
 
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+constexpr int64_t kLargestCube = 256;  // An instrumented product is tens of times as slow.
+#else
+constexpr int64_t kLargestCube = 1024;
+#endif
+
 void Conform(bool random) {
   const char* given = std::getenv("TEST_PROGRAMS");
-  const Options options = {.devices = 2, .guard = 0, .ulps = 8, .random_programs = given ? std::atoi(given) : 600};
+  const Options options = {.devices = 2,
+                           .guard = 0,
+                           .ulps = 8,
+                           .random_programs = given ? std::atoi(given) : 600,
+                           .largest_cube = kLargestCube};
   OnEachInstructionSet([&] {
     for (const Check& check : AllChecks()) {
       // These two need the table that is not altered, and a process of their own.

@@ -78,6 +78,7 @@ WAITS = {
     "item": lambda x: x[0].item(),
     "cpu": lambda x: x.cpu(),
     "upload": lambda x: torch.ones(1 << 20).npu(),
+    "small uploads": lambda x: forever(lambda: x[: 1 << 15].detach().copy_(torch.ones(1 << 15), non_blocking=True)),
     "nonzero": lambda x: x.nonzero(),
     "decomposition": lambda x: x[:9].detach().unique(),
     "fallback": lambda x: torch.fft.rfft(x[:8]),

@@ -6,7 +6,6 @@ namespace npukit::opencl {
 namespace {
 
 constexpr uint64_t kLargestStagedUpload = 1 << 20;
-constexpr uint64_t kMostStagedBytes = 64 << 20;
 constexpr uint64_t kPieceBetweenDevices = 16 << 20;
 
 }  // namespace
@@ -57,14 +56,9 @@ void Staging::Upload(Stream& stream, cl_mem target, uint64_t offset, const void*
     return stream.Mark(false).Await();
   }
   std::lock_guard lock(mutex_);
-  while (!staged_.empty() && (size_ + size > kMostStagedBytes || staged_.front().written.HasHappened())) {
-    staged_.front().written.Await();
-    size_ -= staged_.front().bytes.size();
-    staged_.pop_front();
-  }
+  while (!staged_.empty() && staged_.front().written.HasHappened()) staged_.pop_front();
   const auto* first = static_cast<const std::byte*>(source);
   Staged& staged = staged_.emplace_back(std::vector(first, first + size));
-  size_ += size;
   Write(stream, target, offset, staged.bytes.data(), size);
   staged.written = stream.Mark(false);
 }

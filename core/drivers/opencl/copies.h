@@ -14,7 +14,8 @@ void Copy(Stream& stream, const npukit_allocation* target, uint64_t target_offse
           uint64_t source_offset, uint64_t size);
 
 // One stream's writes from pageable memory, which the caller may change once the call returns. A small one is copied on
-// the host, so that it need not wait for the stream.
+// the host, so that it need not wait for the stream. The runtime bounds how many are queued, with a wait that Ctrl-C
+// ends.
 class Staging {
  public:
   void Upload(Stream& stream, cl_mem target, uint64_t offset, const void* source, uint64_t size);
@@ -27,7 +28,6 @@ class Staging {
 
   std::mutex mutex_;
   std::deque<Staged> staged_;  // The oldest first.
-  uint64_t size_ = 0;
 };
 
 }  // namespace npukit::opencl

@@ -86,7 +86,7 @@ def test_uploads_take_no_memory_of_the_device():
         source = torch.empty(1 << 16)
         print("uploads")
         torch.npu._sleep(10**8)
-        for number, row in enumerate(x):  # More than the driver stages.
+        for number, row in enumerate(x):
             row.copy_(source.fill_(number), non_blocking=True)
         rows = x.cpu()
         x.copy_(-rows)

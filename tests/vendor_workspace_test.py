@@ -42,10 +42,17 @@ def bazel(tmp_path):
     bazel("clean", "--expunge")
 
 
-def test_one_macro_gives_tagged_tests(bazel):
+def test_one_macro_gives_tagged_tests(bazel, tmp_path):
     targets = bazel("query", "attr(tags, hw-chip, tests(//...))").split()
-    assert targets == ["//:chip_conformance_test", "//:chip_opinfo_test", "//:chip_ops_test"]
+    assert targets == [f"//:chip_{suite}_test" for suite in ("conformance", "differential", "opinfo", "ops")]
     bazel("build", "--nobuild", "//...")
     # The op tests need all of core to be built again.
     chosen = targets if os.environ["TEST_EVERYTHING"] == "1" else targets[:1]
     assert bazel("test", "--config=all", *chosen).count("PASSED") == len(chosen)
+
+    # The list is optional.
+    build = tmp_path / "chip/BUILD.bazel"
+    before, _, after = build.read_text().partition('declines = "declines.txt",')
+    assert after
+    build.write_text(before + after)
+    bazel("build", "--nobuild", "//...")

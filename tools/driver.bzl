@@ -7,12 +7,13 @@ _END = "//core/tests:suite_end_test.py"
 # The sources of each suite, and their library.
 _SUITES = {
     "conformance": (["//core/conformance/tests:driver_test.py"], "//core:commands"),
+    "differential": (["//core/tests/reference:differential_test.py", _END], "//core/tests/reference:support"),
     "opinfo": (["//core/tests/reference:ops_test.py", _END], "//core/tests/reference:support"),
     "ops": (["//core/tests:ops_test.py", _END], "//core/tests:support"),
 }
 
 def driver_tests(name, driver, hardware, env = {}, data = [], deps = [], long = ["opinfo"], tags = [], declines = None):
-    """Declares NAME_conformance_test, NAME_ops_test and NAME_opinfo_test.
+    """Declares NAME_conformance_test, NAME_ops_test, NAME_opinfo_test and NAME_differential_test.
 
     Args:
       name: What the targets' names begin with.
@@ -21,7 +22,7 @@ def driver_tests(name, driver, hardware, env = {}, data = [], deps = [], long = 
       env: More variables, such as NPUKIT_FALLBACK.
       data: More files that it needs.
       deps: More Python libraries.
-      long: Those of "conformance", "ops" and "opinfo" that get the tag `long`.
+      long: Those of "conformance", "ops", "opinfo" and "differential" that get the tag `long`.
       tags: More tags.
       declines: A file that lists what it declines in each suite, which then fails on any difference.
     """

@@ -12,6 +12,7 @@ class Failure:
     variants: str = ""  # All of them.
     only_in_full: bool = False  # The samples that show it are not in the seeded share.
     cpu: str = ""  # The instruction set whose order of rounding shows it, if not every one's does.
+    on_host: bool = True  # False if only another driver's order of rounding shows it.
 
     def covers(self, name, variant, everything):
         listed = name in self.names.split() and variant in (self.variants or variant).split()
@@ -41,6 +42,12 @@ KNOWN_FAILURES = {
             "float16",
             only_in_full=True,
             cpu="AVX2",
+        ),
+        Failure(
+            "cov",
+            "Of two observations, the weights' gradient is exactly 0. On OpenCL it is 2^-15, by cancellation.",
+            "float32",
+            on_host=False,
         ),
         Failure(
             "nn.functional.normalize",

@@ -22,6 +22,6 @@ def cases(database, entries, variants_of, *always):
             marks = [
                 pytest.mark.xfail(reason=failure.reason, strict=ON_THE_HOST_DRIVER, raises=AssertionError)
                 for failure in KNOWN_FAILURES[database]
-                if failure.covers(name, variant, EVERYTHING)
+                if failure.covers(name, variant, EVERYTHING) and (failure.on_host or not ON_THE_HOST_DRIVER)
             ]
             yield pytest.param(name, variant, marks=marks, id=f"{name}-{variant}")

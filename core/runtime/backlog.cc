@@ -15,16 +15,21 @@ constexpr double kMemory = 0.8;
 }  // namespace
 
 void Backlog::EndSlice() {
+  const bool may_wait = !works_for_another_thread() && !IsSubmittingWhole();
   {
-    const auto end = std::make_shared<Event>(stream_.device);
     std::lock_guard lock(mutex_);
-    ForgetFinished();
-    end->Mark(stream_);
-    const uint64_t start = slice_end_.exchange(length_ + kSliceLength) - kSliceLength;
-    const uint64_t length = std::max(length_.load(), start) - start;
-    slices_.push_back({end, length, cost_.exchange(0), has_wait_.exchange(false), !slices_.empty()});
+    if (length_ >= slice_end_ || cost_ >= Budget() / kSlicesInBudget) {
+      const auto end = std::make_shared<Event>(stream_.device);
+      ForgetFinished();
+      end->Mark(stream_);
+      const uint64_t start = slice_end_.exchange(length_ + kSliceLength) - kSliceLength;
+      const uint64_t length = std::max(length_.load(), start) - start;
+      slices_.push_back({end, length, cost_.exchange(0), has_wait_.exchange(false), !slices_.empty()});
+    }
+    // With 0, every submission comes here, until one that may wait does so in place of this one.
+    slice_cost_ = may_wait ? Budget() / kSlicesInBudget : 0;
   }
-  if (works_for_another_thread()) return;  // That one is held back instead, at its next op.
+  if (!may_wait) return;
   while (AwaitExcess()) CheckInterrupt();
 }
 
@@ -41,7 +46,6 @@ void Backlog::Measure(const Slice& slice) {
   const int64_t nanoseconds = std::max<int64_t>(slice.end->Time() - last_finished_->Time(), 1);
   measured_cost_ = measured_cost_ * kMemory + slice.cost;
   measured_nanoseconds_ = measured_nanoseconds_ * kMemory + nanoseconds;
-  slice_cost_ = Budget() / kSlicesInBudget;
 }
 
 bool Backlog::AwaitExcess() {

@@ -18,6 +18,9 @@ using Stats = MemoryStats;
 constexpr uint64_t kMiB = 1 << 20;
 constexpr uint64_t kLeastBlock = 512, kLargestSmallBlock = kMiB, kLargestSharedBlock = 10 * kMiB;
 constexpr uint64_t kSmallSegment = 2 * kMiB, kSharedSegment = 20 * kMiB;
+// Once the gaps in segments that are in use pass 1.5 times the peak and this much, a block must fill a fair part of its
+// segment.
+constexpr uint64_t kToleratedGaps = 64 * kMiB, kMostSegmentPerBlock = 4;
 
 uint64_t RoundUp(uint64_t size, uint64_t multiple) { return (size + multiple - 1) & ~(multiple - 1); }
 
@@ -169,10 +172,24 @@ Block* CachingAllocator::TakeRecent(const Key& wanted) {
 }
 
 Block* CachingAllocator::Carve(const Key& wanted, Stream& stream, Lock& lock) {
-  Block* block = TakeFree(wanted);
+  const auto take_cached = [&]() -> Block* {
+    const bool is_fragmented = Current(Stats::kInactiveSplitBytes) > peak_ + peak_ / 2 + kToleratedGaps;
+    if (!is_fragmented || wanted.pool == Stats::kSmall || wanted.graph_pool) return TakeFree(wanted);
+    // Tensors that stay are keeping large segments from the driver. This one may stay too.
+    const uint64_t largest_segment = std::max(kSharedSegment, kMostSegmentPerBlock * wanted.size);
+    const Key too_large = {wanted.stream, wanted.pool, 0, largest_segment + 1, nullptr};
+    for (auto found = free_.lower_bound(wanted); found != free_.end() && found->first < too_large; ++found) {
+      if (Block* candidate = found->second; candidate->segment->size <= largest_segment) {
+        Withdraw(candidate);
+        return candidate;
+      }
+    }
+    return nullptr;
+  };
+  Block* block = take_cached();
   if (!block) {
     MergeRecent();
-    block = TakeFree(wanted);
+    block = take_cached();
   }
   if (!block) {
     Trim(SegmentSize(wanted.size), lock);

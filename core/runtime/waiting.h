@@ -9,6 +9,8 @@
 
 namespace npukit::runtime {
 
+class Stream;
+
 // What an interrupted wait throws. It is a std::exception too, so catch it first, and throw it on untouched.
 struct NPUKIT_API Interrupted {
   // Makes it the current error of the language.
@@ -23,5 +25,10 @@ NPUKIT_API void WaitInterruptibly(const std::function<bool(std::chrono::nanoseco
 
 // The check alone.
 NPUKIT_API void CheckInterrupt();
+
+// For submissions that must all be queued or none, or that hold a lock. The backlog and interrupts wait until the end.
+NPUKIT_API void SubmitWhole(Stream& stream, const std::function<void()>& submit);
+// Whether this thread is inside that.
+bool IsSubmittingWhole();
 
 }  // namespace npukit::runtime

@@ -199,6 +199,12 @@ def test_bad_offsets_of_bags_raise(offsets, message):
         F.embedding_bag(torch.arange(3).npu(), torch.randn(5, 1).npu(), torch.tensor(offsets).npu()).cpu()
 
 
+@pytest.mark.parametrize("dtypes", [(torch.int64, torch.int16), (torch.uint8, torch.int32)])
+def test_bags_promote_their_indices_and_offsets(dtypes):
+    indices, offsets = torch.arange(3, dtype=dtypes[0]).npu(), torch.tensor([0, 2], dtype=dtypes[1]).npu()
+    assert F.embedding_bag(indices, torch.arange(5.0)[:, None].npu(), offsets).tolist() == [[0.5], [2]]
+
+
 def test_other_errors_of_queued_work():
     x = torch.arange(3, device="npu")
     with pytest.raises(RuntimeError, match="remainder on npu:0: ZeroDivisionError"):

@@ -117,3 +117,17 @@ def test_dropping_a_graph_does_not_wait_for_its_replay():
     del graph
     assert not torch.npu.current_stream().query()
     assert y[-1].item() == pytest.approx(2.71828)
+
+
+@pytest.mark.parametrize("kept_size", [1.5, 9, 12])
+def test_small_results_that_stay_do_not_pin_a_growing_tensors_segments(kept_size):
+    def mebibytes(size):
+        return torch.empty(int(size * MIB), dtype=torch.uint8, device="npu")
+
+    kept = []
+    for step in range(60):
+        mebibytes(200 + 6 * step)
+        scores = mebibytes(197 + 6 * step)
+        kept.append(mebibytes(kept_size))
+        del scores
+    assert torch.npu.max_memory_reserved() < 4 * torch.npu.max_memory_allocated() + SLACK

@@ -109,6 +109,41 @@ def test_a_handler_that_raises_nothing_runs_and_the_wait_goes_on():
     assert seen == [False]
 
 
+def test_a_handler_that_interrupts_an_op_has_autograd(x):
+    def handler(*_):
+        raise TimeoutError((torch.ones(1, requires_grad=True) * 2).requires_grad)
+
+    before = signal.signal(signal.SIGUSR1, handler)
+    with signal_soon(signal.SIGUSR1), pytest.raises(TimeoutError, match="True"):
+        x.nonzero()
+    signal.signal(signal.SIGUSR1, before)
+
+
+def test_a_replay_is_queued_whole_and_a_handler_may_replay_too():
+    program = """
+        import os, signal, threading
+        first, last, x = torch.zeros(1).npu(), torch.zeros(1).npu(), torch.ones(512, 512).npu()
+        with torch.npu.graph(graph := torch.npu.NPUGraph()):
+            first += 1
+            for _ in range(100):
+                x @ x
+            last += 1
+
+        def handler(*_):
+            graph.replay()
+            raise KeyboardInterrupt
+
+        signal.signal(signal.SIGINT, handler)
+        threading.Timer(1, os.kill, (os.getpid(), 2)).start()
+        try:
+            while True:
+                graph.replay()
+        except KeyboardInterrupt:
+            print(first.item() - last.item())
+    """
+    assert output_of(program) == "0.0"
+
+
 def test_an_interrupted_download_writes_nothing_later():
     target = torch.zeros(1000)
     with torch.npu.stream(stream := torch.npu.Stream()):
@@ -131,6 +166,19 @@ def test_the_host_stays_a_few_costly_launches_ahead():
         print(sum(not event.query() for event in events))
     """
     assert 1 <= int(output_of(program, NPUKIT_NUM_THREADS=1)) < 30
+
+
+def test_work_that_backward_queues_holds_the_host_back_too():
+    """Here each slice of the backlog ends in autograd's thread, which does not wait."""
+    program = """
+        q = torch.randn(1, 4, 1024, 64, device="npu", requires_grad=True)
+        steps = []
+        for _ in range(150):
+            torch.nn.functional.scaled_dot_product_attention(q, q, q).sum().backward()
+            steps.append(torch.npu.current_stream().record_event())
+        print(sum(not step.query() for step in steps))
+    """
+    assert int(output_of(program, NPUKIT_NUM_THREADS=1)) < 75
 
 
 def test_costly_work_behind_a_wait_does_not_hold_the_host(x):

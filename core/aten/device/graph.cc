@@ -4,6 +4,7 @@
 
 #include "core/aten/device/bridge.h"
 #include "core/runtime/language.h"
+#include "core/runtime/waiting.h"
 
 namespace npukit::aten {
 
@@ -20,12 +21,15 @@ PhiloxState Capture::Draw(const at::Generator& generator) {
 }
 
 void Capture::Run(std::span<const runtime::Location> places) {
-  std::lock_guard lock(mutex_);
-  for (const auto& [generator, randomness, used] : sources_) {
-    const PhiloxState state = Reserve(generator, c10::Device(kNpu, device.index), used / kOffsetsPerOp);
-    randomness->seed = state.seed, randomness->offset = state.offset;
-  }
-  Replay(device.current_stream(), places);
+  runtime::Stream& stream = device.current_stream();
+  runtime::SubmitWhole(stream, [&] {
+    std::lock_guard lock(mutex_);
+    for (const auto& [generator, randomness, used] : sources_) {
+      const PhiloxState state = Reserve(generator, c10::Device(kNpu, device.index), used / kOffsetsPerOp);
+      randomness->seed = state.seed, randomness->offset = state.offset;
+    }
+    Replay(stream, places);
+  });
 }
 
 void NpuGraph::capture_begin(at::MempoolId_t pool, at::GraphCaptureMode) {

@@ -7,6 +7,7 @@
 
 #include "core/aten/device/bridge.h"
 #include "core/aten/device/graph.h"
+#include "core/runtime/waiting.h"
 
 namespace py = pybind11;
 
@@ -62,8 +63,11 @@ class Replayer {
     std::ranges::transform(storages, std::back_inserter(places), PlaceOf);
     // Graphs share their pools, so the steps of two must not alternate.
     static std::mutex mutex;
-    std::lock_guard lock(mutex);
-    Translated([&] { capture.Run(places); });
+    const auto run = [&] {
+      std::lock_guard lock(mutex);
+      capture.Run(places);
+    };
+    Translated([&] { runtime::SubmitWhole(capture.device.current_stream(), run); });
     std::vector<Tensor> results;
     for (const auto& [place, dtype, sizes, strides, number] : outputs_) {
       if (place == SIZE_MAX) {

@@ -2,6 +2,8 @@
 // it sleeps inside torch instead, and an autograd thread that waits has to notice Ctrl-C for it, and give up.
 #include "core/aten/tools/interrupts.h"
 
+#include <c10/core/InferenceMode.h>
+#include <c10/core/impl/LocalDispatchKeySet.h>
 #include <pthread.h>
 #include <pybind11/pybind11.h>
 #include <signal.h>
@@ -91,14 +93,23 @@ class CtrlCWatch {
   int seen_ = presses_;
 };
 
+void RunSignalHandlers() {
+  // The op that is waiting has turned autograd off for this thread, and a handler may run ops of its own.
+  c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
+  if (!c10::InferenceMode::is_enabled())
+    keys.excluded_ = keys.excluded_ - c10::autograd_dispatch_keyset_with_ADInplaceOrView;
+  const c10::impl::ForceDispatchKeyGuard outside_the_op(keys);
+  const py::gil_scoped_acquire locked;
+  if (PyErr_CheckSignals() != 0) throw HandlerError();
+}
+
 void CheckInterrupt() {
   if (!PythonIsRunning()) return;
   if (CtrlCWatch::current && CtrlCWatch::current->WasPressed()) {
     const py::gil_scoped_acquire locked;
     if (py::module_::import("npukit._interrupts").attr("ends_backward")().cast<bool>()) throw AbandonedBackward();
   } else if (IsMainThread()) {
-    const py::gil_scoped_acquire locked;
-    if (PyErr_CheckSignals() != 0) throw HandlerError();
+    RunSignalHandlers();
   }
 }
 

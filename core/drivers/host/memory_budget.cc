@@ -82,9 +82,9 @@ uint64_t MemoryBudget::Available() const {
     const std::optional<uint64_t> limit = ReadNumber(group.limit);
     const uint64_t usage = ReadNumber(group.usage).value_or(0);
     if (!limit || Remainder(*limit, usage) >= available) continue;
-    // The kernel drops cached files before it kills anything.
-    const uint64_t cached =
-        SumFields(group.statistics, {group.prefix + "inactive_file ", group.prefix + "active_file "});
+    // The kernel drops cached files and their inodes before it kills anything.
+    const uint64_t cached = SumFields(
+        group.statistics, {group.prefix + "inactive_file ", group.prefix + "active_file ", "slab_reclaimable "});
     available = std::min(available, Remainder(*limit, Remainder(usage, cached)));
   }
   return available;

@@ -82,9 +82,10 @@ def embedding_bag(
     padding: int = -1,
 ) -> tuple[Tensor, ...]:
     torch._check(weight.dim() == 2, lambda: f"weight has to be a 2D Tensor, but got Tensor of dimension {weight.dim()}")
-    for name, integers in (("indices", indices), ("offsets", offsets)):
-        if integers.dtype not in (torch.int32, torch.int64):
-            raise RuntimeError(f"embedding_bag: {name} must be int32 or int64, but got {integers.dtype}")
+    common = torch.promote_types(indices.dtype, offsets.dtype)
+    if common not in (torch.int32, torch.int64):
+        raise RuntimeError(f"embedding_bag: indices and offsets must be int32 or int64, but got {common}")
+    indices, offsets = indices.to(common), offsets.to(common)
     if len(offsets):
         torch._assert_async(offsets[0] == 0, "offsets[0] has to be 0: the first bag starts at the first index")
         torch._assert_async(offsets[-1] <= len(indices), "offsets[-1] can not be greater than input's length")

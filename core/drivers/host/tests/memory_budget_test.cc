@@ -46,6 +46,11 @@ TEST_CASE("a control group's use counts, but not its cached files") {
   CHECK(MemoryBudget(machine.root).Total() == 1000 * kMiB);
   CHECK(MemoryBudget(machine.root).Available() == 401 * kMiB);
 
+  SUBCASE("nor the kernel's caches") {
+    machine.Write("/sys/fs/cgroup" + group + "/memory.stat", "slab 9\nslab_reclaimable 2097152");
+    CHECK(MemoryBudget(machine.root).Available() == 302 * kMiB);
+  }
+
   SUBCASE("and so does that of a group above it") {
     machine.Write("/sys/fs/cgroup/system.slice/memory.max", 2000);
     machine.Write("/sys/fs/cgroup/system.slice/memory.current", 2001);

@@ -53,8 +53,11 @@ std::tuple<Tensor, Tensor> Moments(const Tensor& self, at::OptionalIntArrayRef d
   const Value x = k.Load(self);
   const Value size = k.RowSize();
   const double shrink = 1.0 / std::bit_ceil(uint64_t(k.row_size));
-  const Value rough_mean = k.Sum(x * k.Parameter(shrink)) / k.Parameter(k.row_size * shrink);
-  const Value scale = ScaleForSquares(k.code.Reduce(NPUKIT_GREATEST, abs(x)));
+  const Value least = k.code.Reduce(NPUKIT_LEAST, x);
+  const Value greatest = k.code.Reduce(NPUKIT_GREATEST, x);
+  const Value quotient = k.Sum(x * k.Parameter(shrink)) / k.Parameter(k.row_size * shrink);
+  const Value rough_mean = minimum(maximum(quotient, least), greatest);  // Exact for a constant, however sums round.
+  const Value scale = ScaleForSquares(maximum(abs(least), abs(greatest)));
   // Halved, since the difference of two finite numbers may not be finite.
   const Value deviation = fma(x, 0.5, rough_mean * -0.5) * scale;
   const Value total = k.Sum(deviation);

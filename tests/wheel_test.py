@@ -58,7 +58,8 @@ def installed(wheels, root):
 
 def test_installing_leaves_torch_as_it_was(run):
     result = run("python", "-c", TORCH_STATE)
-    assert (result.stdout, result.stderr) == ("privateuseone False False None ['_npukit', '_npukit.autoload']\n", "")
+    modules = ["_npukit", "_npukit.affinity", "_npukit.autoload"]
+    assert (result.stdout, result.stderr) == (f"privateuseone False False None {modules}\n", "")
 
 
 def test_run_registers_the_device_in_an_unchanged_program(run):

@@ -3,4 +3,4 @@
 VERSION = "0.1.1"
 
 # The first version of core that it works with, and the first that it does not.
-CORE_VERSIONS = ("0.1.0", "0.3.0")
+CORE_VERSIONS = ("0.2.0", "0.3.0")

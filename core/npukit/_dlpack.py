@@ -12,20 +12,17 @@ from torch.utils.dlpack import DLDeviceType
 
 from npukit._npu import streams
 
-PUBLIC_STREAMS = 65  # The default one, and the two pools.
 NO_ORDER = -1
 
 
 def _order(device: torch.device, handle: int | None) -> None:
     """Puts the work so far on the current stream before the consumer's. None stands for the default stream."""
     producer = streams.current_stream(device)
-    for number in range(PUBLIC_STREAMS):
-        consumer: Any = streams._with_id(producer, number)
-        if handle in (None, consumer.native_handle):
-            if consumer != producer:
-                consumer.wait_stream(producer)
-            return
-    producer.synchronize()  # A stream that is not ours cannot be made to wait.
+    consumer = streams.default_stream(device) if handle is None else streams.with_handle(handle, device)
+    if consumer is None:
+        producer.synchronize()  # A stream that is not ours cannot be made to wait.
+    elif consumer != producer:
+        consumer.wait_stream(producer)
 
 
 def register() -> None:

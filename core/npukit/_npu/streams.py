@@ -20,6 +20,7 @@ __all__ = [
     "stream",
 ]
 
+_PUBLIC_STREAMS = 65  # The default one, and the two pools.
 _SYNC_DEBUG_MODES = ("default", "warn", "error")
 
 
@@ -74,6 +75,16 @@ class Event(torch.Event):
 
 def _with_id(like: torch.Stream, stream_id: int) -> Stream:
     return Stream(stream_id=stream_id, device_index=like.device_index, device_type=like.device_type)
+
+
+def with_handle(handle: int, device: Device = None) -> Stream | None:
+    """The device's stream that has this `native_handle`, if any has."""
+    like = current_stream(device)
+    for number in range(_PUBLIC_STREAMS):
+        found = _with_id(like, number)
+        if found.native_handle == handle:  # type: ignore[attr-defined]
+            return found
+    return None
 
 
 def current_stream(device: Device = None) -> Stream:

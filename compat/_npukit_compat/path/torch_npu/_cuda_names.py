@@ -14,7 +14,6 @@ from npukit._npu.devices import Device
 
 __all__ = ["ExternalStream", "get_device_capability", "get_device_properties", "ipc_collect", "utilization"]
 
-PUBLIC_STREAMS = 65
 _raw_allocations: dict[int, torch.Tensor] = {}
 
 
@@ -58,14 +57,12 @@ class ExternalStream(streams.Stream):
     """The stream whose `npu_stream` is `stream_ptr`."""
 
     def __new__(cls, stream_ptr: int, device: Device = None) -> Any:
-        like = streams.default_stream(device)
-        for number in range(PUBLIC_STREAMS):
-            stream: Any = super().__new__(
-                cls, stream_id=number, device_index=like.device_index, device_type=like.device_type
-            )
-            if stream.native_handle == stream_ptr:
-                return stream
-        raise ValueError(f"{stream_ptr:#x} is no stream of {like.device}")
+        found = streams.with_handle(stream_ptr, device)
+        if found is None:
+            raise ValueError(f"{stream_ptr:#x} is no stream of {streams.default_stream(device).device}")
+        return super().__new__(
+            cls, stream_id=found.stream_id, device_index=found.device_index, device_type=found.device_type
+        )
 
     def __init__(self, stream_ptr: int, device: Device = None) -> None:
         pass

@@ -9,6 +9,7 @@ namespace {
 
 constexpr std::chrono::milliseconds kTimeBetweenChecks{50};
 
+std::atomic<uint64_t> interrupt_count{0};
 thread_local bool is_submitting_whole = false;
 
 }  // namespace
@@ -21,8 +22,16 @@ void WaitInterruptibly(const std::function<bool(std::chrono::nanoseconds)>& is_o
 
 void CheckInterrupt() {
   ParkIfExiting();
-  if (!is_submitting_whole) check_interrupt();
+  if (is_submitting_whole) return;
+  try {
+    check_interrupt();
+  } catch (const Interrupted&) {
+    ++interrupt_count;
+    throw;
+  }
 }
+
+uint64_t InterruptCount() { return interrupt_count; }
 
 void SubmitWhole(Stream& stream, const std::function<void()>& submit) {
   if (is_submitting_whole || stream.capture) return submit();

@@ -25,6 +25,8 @@ NPUKIT_API void WaitInterruptibly(const std::function<bool(std::chrono::nanoseco
 
 // The check alone.
 NPUKIT_API void CheckInterrupt();
+// How many of those checks have thrown.
+NPUKIT_API uint64_t InterruptCount();
 
 // For submissions that must all be queued or none, or that hold a lock. The backlog and interrupts wait until the end.
 NPUKIT_API void SubmitWhole(Stream& stream, const std::function<void()>& submit);

@@ -116,7 +116,7 @@ class Npuccl final : public c10d::Backend {
   // After an error or Ctrl-C the other ranks may never make their calls, so it does not wait long for them.
   void shutdown() override {
     if (getpid() != process_ || IsIdle()) return;
-    const bool is_in_trouble = InterruptCount() != interrupts_at_last_call_ || is_leaving_on_error_();
+    const bool is_in_trouble = runtime::InterruptCount() != interrupts_at_last_call_ || is_leaving_on_error_();
     try {
       if (!is_in_trouble) return waitForPendingWorks();
       if (BecomesIdle(kPatienceAfterError)) return;
@@ -371,7 +371,7 @@ class Npuccl final : public c10d::Backend {
   }
 
   Handle Keep(c10::intrusive_ptr<Work> work) {
-    interrupts_at_last_call_ = InterruptCount();
+    interrupts_at_last_call_ = runtime::InterruptCount();
     if (coalesced_) coalesced_->push_back(work);
     return work;
   }
@@ -539,7 +539,7 @@ class Npuccl final : public c10d::Backend {
   std::map<int, Queue> sends_, receives_;
   const std::shared_ptr<std::vector<Mailbox>> mailboxes_ = std::make_shared<std::vector<Mailbox>>(size_);
   std::optional<std::vector<c10::intrusive_ptr<Work>>> coalesced_;
-  std::atomic<uint64_t> calls_{0}, interrupts_at_last_call_{InterruptCount()};
+  std::atomic<uint64_t> calls_{0}, interrupts_at_last_call_{runtime::InterruptCount()};
 };
 
 }  // namespace

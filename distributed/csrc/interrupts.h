@@ -2,7 +2,6 @@
 #pragma once
 
 #include <chrono>
-#include <cstdint>
 
 #include "core/runtime/waiting.h"
 
@@ -26,8 +25,5 @@ class Pacer {
  private:
   Clock::time_point next_ = Clock::now() + kCheckInterval;
 };
-
-// How many waits have been interrupted, be they npuccl's or the device's. Counting starts at the first call.
-uint64_t InterruptCount();
 
 }  // namespace npukit::distributed

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 
 import npukit
-from core.tests.support import PROFILE, check, to_npu
+from core.tests.support import PRODUCTS, PROFILE, check, to_npu
 
 FLOATS = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
 DTYPES = [*FLOATS, torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8, torch.bool]
@@ -119,15 +119,6 @@ def test_variance_of_special_values():
     x = torch.tensor([[3e38, -3e38, -3e38, -3e38], [1, 2, math.inf, 3], [1, math.nan, 2, 3], [0, 0, 0, 0]])
     check(lambda x: (x.var(1), x.std(1)), x)
     check(lambda x: torch.var_mean(x), torch.tensor([1.0, 2, 3]), rtol=0, atol=0)
-
-
-PRODUCTS = {
-    "addmm": lambda c, a, b, **factors: torch.addmm(c, a, b, **factors),
-    "addmm_": lambda c, a, b, **factors: c.clone().addmm_(a, b, **factors),
-    "addmv": lambda c, a, b, **factors: torch.addmv(c[0], a, b[0], **factors),
-    "baddbmm": lambda c, a, b, **factors: torch.baddbmm(c, a[None], b[None], **factors)[0],
-    "addbmm": lambda c, a, b, **factors: torch.addbmm(c, a[None], b[None], **factors),
-}
 
 
 @pytest.mark.parametrize("name", PRODUCTS)

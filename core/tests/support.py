@@ -13,6 +13,15 @@ import npukit
 
 PROFILE = os.environ.get("NPUKIT_PROFILE", "")
 
+# The ops that take `alpha` and `beta`, each on three square matrices.
+PRODUCTS = {
+    "addmm": lambda c, a, b, **factors: torch.addmm(c, a, b, **factors),
+    "addmm_": lambda c, a, b, **factors: c.clone().addmm_(a, b, **factors),
+    "addmv": lambda c, a, b, **factors: torch.addmv(c[0], a, b[0], **factors),
+    "baddbmm": lambda c, a, b, **factors: torch.baddbmm(c, a[None], b[None], **factors),
+    "addbmm": lambda c, a, b, **factors: torch.addbmm(c, a[None], b[None], **factors),
+}
+
 
 def to_npu(tensor):
     """A copy with the same strides, gaps and offset."""

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch._inductor.utils import run_and_get_code
 
+from core.tests.support import PRODUCTS
 from inductor.tests.support import check_against_cpu, fused
 
 
@@ -55,15 +56,6 @@ def test_a_variance_fuses():
 def test_a_norm_keeps_the_shorter_variance():
     _, (code,) = run_and_get_code(torch.compile(F.group_norm), torch.randn(2, 4, 50).to("npu"), 2)
     assert code.count("= reduce.sum") == 2
-
-
-PRODUCTS = {
-    "addmm": lambda c, a, b, **factors: torch.addmm(c, a, b, **factors),
-    "addmm_": lambda c, a, b, **factors: c.clone().addmm_(a, b, **factors),
-    "addmv": lambda c, a, b, **factors: torch.addmv(c[0], a, b[0], **factors),
-    "baddbmm": lambda c, a, b, **factors: torch.baddbmm(c, a[None], b[None], **factors),
-    "addbmm": lambda c, a, b, **factors: torch.addbmm(c, a[None], b[None], **factors),
-}
 
 
 @pytest.mark.parametrize("name", PRODUCTS)

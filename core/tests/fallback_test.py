@@ -102,3 +102,16 @@ def test_a_dtype_that_the_device_lacks_is_stored_copied_and_printed(tmp_path):
         "[1.0, 4.0] True",
         "tensor([0.0000, 0.2500, 0.2500], device='npu:0')",
     ]
+
+
+def test_spaced_integers_are_exact_without_float64(tmp_path):
+    (profile := tmp_path / "chip.toml").write_text('without_dtypes = ["float64"]')
+    code = """
+        calls = [("linspace", 0, 10, 6), ("linspace", 0, 2**30 + 2, 3), ("linspace", 4, -3, 50), ("logspace", 0, 9, 10)]
+        for name, *arguments in calls:
+            npukit.reset_counts()
+            ours, theirs = (getattr(torch, name)(*arguments, dtype=torch.int32, device=d) for d in ("npu", "cpu"))
+            print(torch.equal(ours.cpu(), theirs), sum(npukit.fallback_counts().values()))
+    """
+    lines = output_of(code, NPUKIT_PROFILE=profile, NPUKIT_FALLBACK="allow").splitlines()
+    assert lines == ["True 0", "True 1", "True 1", "True 1"]

@@ -21,6 +21,7 @@ from npukit._decompositions.registry import (
 # A recurrence takes several launches a step, so past this degree the CPU is quicker.
 MOST_STEPS = 32
 BITS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
+FLOAT32_WHOLE_NUMBERS = 1 << 24
 
 
 def spaced(start: Any, end: Any, steps: int, out: Tensor) -> Tensor:
@@ -39,11 +40,26 @@ def fill_flat(out: Tensor, values: Tensor) -> Tensor:
     return (out if out.numel() == values.numel() else out.resize_(values.shape)).copy_(values.view(out.shape))
 
 
+def truncates_float32(out: Tensor) -> bool:
+    """Whether integers would be cut from float32 values, where the CPU cuts them from float64 ones."""
+    return not out.is_floating_point() and widest_float(out) != torch.float64
+
+
+def is_exact_in_float32(start: Any, end: Any, steps: int) -> bool:
+    first, last = int(start.real), int(end.real)
+    has_whole_steps = (last - first) % max(steps - 1, 1) == 0
+    return has_whole_steps and abs(first) + abs(last) <= FLOAT32_WHOLE_NUMBERS
+
+
 def linspace(start: Any, end: Any, steps: int, *, out: Tensor) -> Tensor:
+    if truncates_float32(out) and not is_exact_in_float32(start, end, steps):
+        raise DeclinedError
     return fill_flat(out, spaced(start, end, steps, out))
 
 
 def logspace(start: Any, end: Any, steps: int, base: float = 10.0, *, out: Tensor) -> Tensor:
+    if truncates_float32(out):
+        raise DeclinedError
     return fill_flat(out, base ** spaced(start, end, steps, out))
 
 

@@ -46,13 +46,13 @@ class Draw:
     def dim(self, x):
         return self.random.randrange(x.dim())
 
-    def tensor(self, *shape, layouts=("dense", "permuted", "offset", "gaps"), requires_grad=True):
+    def tensor(self, *shape, layouts=("dense", "permuted", "offset", "gaps"), requires_grad=True, mean=0.0):
         layout = self.choice(*layouts)
         order = self.random.sample(range(len(shape)), len(shape)) if layout == "permuted" else range(len(shape))
         sizes = [shape[d] for d in order]
         sizes[-1] += 3 if layout == "gaps" else 0
         offset = self.choice(1, 64, 1027) if layout == "offset" else 0
-        memory = torch.randn(offset + math.prod(sizes), generator=self.generator).to(self.dtype)
+        memory = (torch.randn(offset + math.prod(sizes), generator=self.generator) + mean).to(self.dtype)
         x = memory[offset:].view(sizes)[..., : shape[order[-1]]]
         return x.permute([list(order).index(d) for d in range(len(shape))]).requires_grad_(requires_grad)
 
@@ -78,7 +78,8 @@ def pointwise(draw):
 
 @family
 def reductions(draw):
-    x = draw.tensor(*draw.shape())
+    # A long sum that cancels has no accurate digits to compare. This mean keeps the longest within float16.
+    x = draw.tensor(*draw.shape(), mean=1 / 32)
     dim = draw.dim(x)
     return lambda x: (x.sum(dim), x.mean(), x.amax(dim), x.argmin(dim), x.norm(dim=dim), x.var(dim, correction=0)), x
 

@@ -11,7 +11,7 @@
 #include "core/aten/tools/graphs.h"
 #include "core/aten/tools/interrupts.h"
 #include "core/aten/tools/pinned_watch.h"
-#include "core/runtime/language.h"
+#include "core/runtime/device/language.h"
 
 namespace {
 
@@ -36,7 +36,7 @@ PYBIND11_MODULE(_C, m) {
   m.def("forget_stream", [](const at::Tensor& tensor, c10::DeviceIndex device, int id) {
     if (tensor.storage().nbytes() == 0) return;
     npukit::runtime::Block& block = npukit::aten::BlockOf(tensor.storage().data_ptr());
-    Translated([&] { block.segment->device.allocator.ForgetStream(block, npukit::aten::DeviceOf(device).stream(id)); });
+    Translated([&] { runtime::AllocatorOf(block.segment->device).ForgetStream(block, npukit::aten::DeviceOf(device).stream(id)); });
   });
   // Torch's own methods refuse a subclass of Event as an argument, and hold the GIL while they wait.
   m.def("elapsed_time",

@@ -7,7 +7,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "core/runtime/driver_library.h"
+#include "core/runtime/device/driver_library.h"
 
 namespace nb = nanobind;
 

@@ -10,6 +10,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import npukit
+from core.tests.support import altered_driver, output_of
 
 
 def captured(function, **options):
@@ -48,6 +49,66 @@ def test_replays_draw_the_numbers_that_eager_calls_would():
         graph.replay()
         assert_close(outputs, values)
     assert not any(map(torch.equal, *expected))
+
+
+def test_a_replay_changes_no_number_but_seeds_and_offsets():
+    # Small numbers, and the bits of NaNs: any might be mistaken for something that stands for a seed.
+    numbers = [*range(8), *((0x7FF5 << 48) + (serial << 28) for serial in range(64))]
+    zero = torch.zeros((), dtype=torch.int64, device="npu")
+    graph, (_, sums) = captured(lambda: (torch.rand(2, device="npu"), [zero + number for number in numbers]))
+    graph.replay()
+    assert [total.item() for total in sums] == numbers
+
+
+def attention_with_dropout(q):
+    return F.scaled_dot_product_attention(q, q, q, dropout_p=0.5).square().sum()
+
+
+@pytest.mark.parametrize("seed", [1, 0x7FF5 << 48])
+def test_an_eager_backward_has_the_dropout_mask_of_the_replay(seed):
+    q = torch.randn(1, 2, 8, 4).to("npu").requires_grad_()
+    with torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda saved: saved):
+        graph, loss = captured(lambda: attention_with_dropout(q))
+    torch.manual_seed(seed)
+    expected = [torch.autograd.grad(attention_with_dropout(q), q) for _ in range(2)]
+    torch.manual_seed(seed)
+    for gradient in expected:
+        graph.replay()
+        torch.npu.synchronize()  # The backward runs on the stream of the capture.
+        assert_close(torch.autograd.grad(loss, q, retain_graph=True), gradient)
+    graph.reset()
+    with pytest.raises(RuntimeError, match="forward pass is gone"):
+        loss.backward()
+
+
+def test_a_replay_inside_a_capture_draws_new_numbers():
+    inner, noise = captured(lambda: torch.rand(4, device="npu"))
+
+    def replay_inner():
+        inner.replay()
+        return noise.clone()
+
+    outer, outputs = captured(lambda: [replay_inner(), torch.rand(4, device="npu"), replay_inner()])
+    torch.manual_seed(0)
+    expected = [torch.rand(4, device="npu") for _ in range(6)]
+    torch.manual_seed(0)
+    for values in (expected[:3], expected[3:]):
+        outer.replay()
+        assert_close(outputs, values)
+
+
+def test_attention_is_replayed_on_a_chip_that_lacks_some_of_its_arithmetic():
+    code = """
+        q = torch.randn(1, 2, 8, 4)
+        on_npu = q.to("npu")
+        attend = torch.nn.functional.scaled_dot_product_attention
+        with torch.npu.graph(graph := torch.npu.NPUGraph()):
+            out = attend(on_npu, on_npu, on_npu)
+        graph.replay()
+        torch.testing.assert_close(out.cpu(), attend(q, q, q))
+        print("instruction::exp" in npukit.fallback_counts())
+    """
+    assert output_of(code, NPUKIT_FALLBACK="allow", NPUKIT_PROFILE="programs-only", **altered_driver("no-exp")) == "True"
 
 
 def test_a_whole_training_step():

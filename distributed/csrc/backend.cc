@@ -378,7 +378,7 @@ class Npuccl final : public c10d::Backend {
 
   template <class CallOptions>
   Handle Run(const std::string& name, const std::string& detail, const Tensors& tensors, const CallOptions& options,
-             const std::function<Steps(Staging&)>& lay_out, std::function<void(runtime::Stream&)> launch = nullptr) {
+             const std::function<Steps(Staging&)>& lay_out, std::function<npukit_status(runtime::Stream&)> launch = nullptr) {
     const c10::Device device = CommonDevice(name, tensors);
     const std::string text = tensors.empty() ? name : name + "(" + DTypeOf(tensors[0]) + detail + ")";
     const Timeout timeout = options.timeout == c10d::kUnsetTimeout ? options_->timeout : options.timeout;
@@ -410,7 +410,7 @@ class Npuccl final : public c10d::Backend {
       return Steps();
     };
     return Run(name, detail + ", " + std::to_string(input.numel()) + " elements", {input, output}, options, stage,
-               [&](runtime::Stream& stream) { driver_->Launch(stream, *collective, from, to); });
+               [&](runtime::Stream& stream) { return driver_->Launch(stream, *collective, from, to); });
   }
 
   // Undefined tensors stand for nothing to send or to receive.

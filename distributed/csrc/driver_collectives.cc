@@ -50,16 +50,14 @@ std::optional<npukit_collective> DriverCollectives::Plan(npukit_collective_kind 
   return collective;
 }
 
-void DriverCollectives::Launch(runtime::Stream& stream, npukit_collective collective, const Tensor& input,
+npukit_status DriverCollectives::Launch(runtime::Stream& stream, npukit_collective collective, const Tensor& input,
                                const Tensor& output) {
   static runtime::Name& name = runtime::Intern("collective");
   collective.id = name.id;
   collective.input = BufferOf(input, NPUKIT_READ);
   collective.output = BufferOf(output, NPUKIT_WRITE);
-  runtime::Check(table_.launch_collective(stream.handle, communicator_, &collective), "launch a collective");
-  ++name.launches;
   stream_ = &stream;
-  stream.Submitted();
+  return table_.launch_collective(stream.handle, communicator_, &collective);
 }
 
 bool DriverCollectives::IsIdle() const {

@@ -23,7 +23,8 @@ class DriverCollectives : public std::enable_shared_from_this<DriverCollectives>
   // What to launch, but for its buffers, or nothing if the driver does not do it. The first call joins the group.
   std::optional<npukit_collective> Plan(npukit_collective_kind kind, const Tensor& input, Combine combine, int root,
                                         const Await& await);
-  void Launch(runtime::Stream& stream, npukit_collective collective, const Tensor& input, const Tensor& output);
+  // For the `launch` of a Call.
+  npukit_status Launch(runtime::Stream& stream, npukit_collective collective, const Tensor& input, const Tensor& output);
   // Releases the streams that wait for other ranks.
   void Abort();
   // Whether all that was launched has run.

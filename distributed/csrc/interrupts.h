@@ -3,7 +3,7 @@
 
 #include <chrono>
 
-#include "core/runtime/waiting.h"
+#include "core/runtime/device/waiting.h"
 
 namespace npukit::distributed {
 

@@ -4,7 +4,9 @@
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <c10/core/StreamGuard.h>
 
-#include "core/runtime/language.h"
+#include "core/runtime/device/batch.h"
+#include "core/runtime/device/language.h"
+#include "core/runtime/memory/caching_allocator.h"
 
 namespace npukit::distributed {
 namespace {
@@ -31,26 +33,6 @@ std::string Attempt(Transport& transport, const std::string& name, const std::fu
     return text;
   }
 }
-
-// A submission to a full stream is queued before its wait is interrupted. Those that follow must be queued too, so
-// this keeps the interrupt until they are.
-class DeferredInterrupt {
- public:
-  void Run(const std::function<void()>& submit) {
-    try {
-      submit();
-    } catch (const runtime::Interrupted&) {
-      interrupt_ = std::current_exception();
-    }
-  }
-
-  void Rethrow() const {
-    if (interrupt_) std::rethrow_exception(interrupt_);
-  }
-
- private:
-  std::exception_ptr interrupt_;
-};
 
 }  // namespace
 
@@ -80,7 +62,7 @@ void AwaitInThread(Transport& transport, std::function<void()> call, Timeout tim
 
 npukit_buffer BufferOf(const Tensor& tensor, uint32_t access) {
   const auto* address = static_cast<const std::byte*>(tensor.const_data_ptr());
-  const runtime::Block* block = runtime::GetDevice(tensor.get_device()).allocator.Find(address);
+  const runtime::Block* block = runtime::AllocatorOf(runtime::GetDevice(tensor.get_device())).Find(address);
   TORCH_CHECK(block, "npuccl was given a tensor whose memory is not the device's");
   const uint64_t extent = at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.itemsize());
   return {block->segment->allocation, uint64_t(address - block->segment->address), extent, access, 0};
@@ -89,7 +71,7 @@ npukit_buffer BufferOf(const Tensor& tensor, uint32_t access) {
 Tensor Staging::OnDevice(const Tensor& tensor, bool reads, bool writes) {
   if (writes) outputs.push_back(tensor);
   if (stream_) tensor.record_stream(*stream_);
-  if (stream_ && runtime::taken_seats && tensor.numel() > 0)
+  if (stream_ && !runtime::stream_observers.empty() && tensor.numel() > 0)
     buffers.push_back(BufferOf(tensor, writes ? NPUKIT_WRITE : NPUKIT_READ));
   if (tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg()) return held_.emplace_back(tensor);
   const Tensor dense = held_.emplace_back(at::empty(tensor.sizes(), tensor.options()));
@@ -113,11 +95,10 @@ Bytes Staging::Stage(const Tensor& tensor, bool reads, bool writes) {
 
 void Staging::WriteBack() const {
   const at::AutoDispatchBelowADInplaceOrView unrecorded;
-  DeferredInterrupt deferred;
-  for (auto copy = copies_.rbegin(); copy != copies_.rend(); ++copy) {
-    deferred.Run([&] { copy->first.copy_(copy->second, true); });
-  }
-  deferred.Rethrow();
+  const auto copy_all = [&] {
+    for (auto copy = copies_.rbegin(); copy != copies_.rend(); ++copy) copy->first.copy_(copy->second, true);
+  };
+  runtime::SubmitTogether(copy_all);
 }
 
 // Lets one thread submit at a time. It may wait for other ranks meanwhile, and run signal handlers.
@@ -153,8 +134,8 @@ c10::intrusive_ptr<Work> Queue::Submit(c10::Device device, const Call& call, boo
   // the default wants to go on meanwhile, and the debugging tools see only what is in a stream.
   runtime::Device& owner = runtime::GetDevice(device.index());
   const runtime::Stream& current = owner.current_stream();
-  if (current.capture) current.RefuseCapture("npuccl's " + call.name);
-  const bool is_next = is_awaited && !runtime::taken_seats && !call.launch && owner.info.host_addressable &&
+  current.RefuseCapture("npuccl's " + call.name);
+  const bool is_next = is_awaited && runtime::stream_observers.empty() && !call.launch && owner.info.host_addressable &&
                        current.id == 0 && current.Query() && worker_.idle() &&
                        std::ranges::all_of(streams_, [](auto& entry) { return entry.second->Query(); });
   return is_next ? RunHere(call, device) : QueueOnDevice(call, device);
@@ -206,8 +187,7 @@ c10::intrusive_ptr<Work> Queue::QueueOnDevice(const Call& call, c10::Device devi
     while (!ready->DrainUntil(Clock::now() + kCheckInterval)) transport->ThrowIfFailed();
     task();
   };
-  DeferredInterrupt deferred;
-  runtime::Observed({runtime::Work::kCollective, name, name, *stream, staging.buffers}, [&] {
+  const std::function<npukit_status()> queue = [&] {
     ready->Mark(*stream);
     done->Arm();
     worker_.Submit([=, name = call.name, transport = transport_] {
@@ -216,12 +196,14 @@ c10::intrusive_ptr<Work> Queue::QueueOnDevice(const Call& call, c10::Device devi
       outcome->set_value(failure);
       done->Signal();
     });
-    deferred.Run([&] { stream->Wait(*done); });
-    if (call.launch) deferred.Run([&] { call.launch(*stream); });
-    return npukit_status{};
+    stream->Wait(*done);
+    return call.launch ? call.launch(*stream) : npukit_status{};
+  };
+  const runtime::CollectiveCall action = {.queue = &queue, .uses_driver = call.launch != nullptr};
+  runtime::SubmitTogether([&] {
+    stream->Submit({.op = {&name}, .action = action, .buffers = staging.buffers});
+    staging.WriteBack();
   });
-  deferred.Run([&] { staging.WriteBack(); });
-  deferred.Rethrow();
   part.finished->record(own);
   const auto future = NewFuture(device);
   future->markCompleted(staging.outputs);

@@ -51,8 +51,8 @@ struct Call {
   std::string name;
   // Runs in the caller, and gives what the host then has to do.
   std::function<std::function<void()>(Staging&)> prepare;
-  // If set, it queues work on the device, after the host's share.
-  std::function<void(runtime::Stream&)> launch = nullptr;
+  // If set, it queues work on the device, after the host's share, and gives the driver's status.
+  std::function<npukit_status(runtime::Stream&)> launch = nullptr;
 };
 
 class Queue {

@@ -7,7 +7,7 @@
 #include <future>
 #include <torch/csrc/distributed/c10d/Work.hpp>
 
-#include "core/runtime/device.h"
+#include "core/runtime/device/device.h"
 #include "distributed/csrc/interrupts.h"
 
 namespace npukit::distributed {

@@ -10,7 +10,7 @@
 #include <thread>
 #include <utility>
 
-#include "core/runtime/waiting.h"
+#include "core/runtime/device/waiting.h"
 
 namespace npukit::distributed {
 

@@ -4,7 +4,7 @@
 #include <c10/core/CachingDeviceAllocator.h>
 
 #include "core/aten/device/bridge.h"
-#include "core/runtime/pinned_allocator.h"
+#include "core/runtime/memory/pinned_allocator.h"
 
 namespace npukit::aten {
 namespace {
@@ -22,7 +22,7 @@ c10::DataPtr Own(runtime::Block* block, const runtime::Device& device) {
 c10::DataPtr Allocate(c10::DeviceIndex index, size_t size) {
   return Translated([&] {
     runtime::Device& device = DeviceOf(index);
-    return Own(size ? device.allocator.Allocate(size, device.current_stream()) : nullptr, device);
+    return Own(size ? runtime::AllocatorOf(device).Allocate(size, device.current_stream()) : nullptr, device);
   });
 }
 
@@ -39,23 +39,23 @@ class DeviceAllocator final : public c10::DeviceAllocator {
     const auto locate = [](const void* address) {
       return LocationOf(c10::DataPtr(const_cast<void*>(address), c10::Device(kNpu, runtime::CurrentDeviceIndex())));
     };
-    if (size) Translated([&] { DeviceOf(-1).current_stream().CopyOnDevice(locate(target), locate(source), size); });
+    if (size) Translated([&] { runtime::CopyOnDevice(DeviceOf(-1).current_stream(), locate(target), locate(source), size); });
   }
 
   void emptyCache(c10::MempoolId_t) override {
     for (int i = 0; runtime::IsRunning() && i < runtime::DeviceCount(); ++i) {
-      Translated([&] { DeviceOf(i).allocator.EmptyCache(); });
+      Translated([&] { runtime::AllocatorOf(DeviceOf(i)).EmptyCache(); });
     }
   }
 
   void recordStream(const c10::DataPtr& data, c10::Stream stream) override {
     if (!data.get()) return;
     runtime::Block& block = BlockOf(data);
-    Translated([&] { block.segment->device.allocator.RecordStream(block, StreamOf(stream)); });
+    Translated([&] { runtime::AllocatorOf(block.segment->device).RecordStream(block, StreamOf(stream)); });
   }
 
   c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex device) override {
-    const MemoryStats ours = Translated([&] { return DeviceOf(device).allocator.stats(); });
+    const MemoryStats ours = Translated([&] { return runtime::AllocatorOf(DeviceOf(device)).stats(); });
     c10::CachingDeviceAllocator::DeviceStats stats;
     c10::CachingAllocator::StatArray* const kinds[MemoryStats::kKindCount] = {
         &stats.allocation,      &stats.segment,        &stats.active,       &stats.inactive_split,
@@ -73,16 +73,16 @@ class DeviceAllocator final : public c10::DeviceAllocator {
   }
 
   void resetAccumulatedStats(c10::DeviceIndex device) override {
-    Translated([&] { DeviceOf(device).allocator.ResetStats(&runtime::Stat::ResetAccumulated); });
+    Translated([&] { runtime::AllocatorOf(DeviceOf(device)).ResetStats(&runtime::Stat::ResetAccumulated); });
   }
 
   void resetPeakStats(c10::DeviceIndex device) override {
-    Translated([&] { DeviceOf(device).allocator.ResetStats(&runtime::Stat::ResetPeak); });
+    Translated([&] { runtime::AllocatorOf(DeviceOf(device)).ResetStats(&runtime::Stat::ResetPeak); });
   }
 
   std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex index) override {
     return Translated(
-        [&] { return std::pair{DeviceOf(index).allocator.FreeBytes(), DeviceOf(index).info.total_memory}; });
+        [&] { return std::pair{runtime::AllocatorOf(DeviceOf(index)).FreeBytes(), DeviceOf(index).info.total_memory}; });
   }
 };
 
@@ -154,7 +154,7 @@ c10::Allocator* PinnedAllocator() { return host_allocator; }
 
 runtime::Block& BlockOf(const c10::DataPtr& data) {
   if (data.get_deleter() == FreeBlock && data.get_context()) return *static_cast<runtime::Block*>(data.get_context());
-  runtime::Block* block = Translated([&] { return DeviceOf(data.device().index()).allocator.Find(data.get()); });
+  runtime::Block* block = Translated([&] { return runtime::AllocatorOf(DeviceOf(data.device().index())).Find(data.get()); });
   TORCH_CHECK(block, "The address ", data.get(), " is not in memory that npukit allocated on ", data.device());
   return *block;
 }
@@ -175,8 +175,8 @@ void ResizeStorage(const c10::Storage& storage, size_t bytes) {
   const c10::Storage resized({}, bytes, Allocate(storage.device().index(), bytes), device_allocator, true);
   if (const size_t kept = std::min(bytes, storage.nbytes())) {
     runtime::Stream& stream = DeviceOf(storage.device().index()).current_stream();
-    Translated([&] { stream.CopyOnDevice(LocationOf(resized.data_ptr()), LocationOf(storage.data_ptr()), kept); });
-    stream.device.allocator.RecordStream(BlockOf(storage.data_ptr()), stream);
+    Translated([&] { runtime::CopyOnDevice(stream, LocationOf(resized.data_ptr()), LocationOf(storage.data_ptr()), kept); });
+    runtime::AllocatorOf(stream.device).RecordStream(BlockOf(storage.data_ptr()), stream);
   }
   storage.set_data_ptr_noswap(std::move(resized.mutable_data_ptr()));
   storage.set_nbytes(bytes);
@@ -189,8 +189,8 @@ int ShareStorage(const c10::Storage& storage) {
     const runtime::Block& block = BlockOf(storage.data_ptr());
     if (block.segment->descriptor >= 0 && block.address() == storage.data()) return block.segment->descriptor;
     runtime::Stream& stream = device.current_stream();
-    c10::DataPtr shared = Own(device.allocator.AllocateShared(storage.nbytes(), stream), device);
-    stream.CopyOnDevice(LocationOf(shared), LocationOf(storage.data_ptr()), storage.nbytes());
+    c10::DataPtr shared = Own(runtime::AllocatorOf(device).AllocateShared(storage.nbytes(), stream), device);
+    runtime::CopyOnDevice(stream, LocationOf(shared), LocationOf(storage.data_ptr()), storage.nbytes());
     stream.Synchronize();
     storage.set_data_ptr_noswap(std::move(shared));
     return BlockOf(storage.data_ptr()).segment->descriptor;
@@ -201,7 +201,7 @@ c10::Storage OpenStorage(int descriptor, size_t bytes, c10::DeviceIndex index) {
   return Translated([&] {
     runtime::Device& device = DeviceOf(index);
     return c10::Storage({}, bytes,
-                        Own(device.allocator.AllocateShared(bytes, device.current_stream(), descriptor), device),
+                        Own(runtime::AllocatorOf(device).AllocateShared(bytes, device.current_stream(), descriptor), device),
                         nullptr, false);
   });
 }

@@ -3,7 +3,9 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "core/runtime/device.h"
+#include "core/runtime/device/device.h"
+#include "core/runtime/memory/caching_allocator.h"
+#include "core/runtime/memory/copies.h"
 
 namespace npukit::aten {
 

@@ -10,12 +10,20 @@
 namespace npukit::aten {
 namespace {
 
+struct PhiloxState {
+  int64_t seed;
+  int64_t offset;
+};
+
 class Philox final : public c10::GeneratorImpl {
  public:
   explicit Philox(c10::Device device, int64_t seed = c10::default_rng_seed_val)
       : GeneratorImpl(device, c10::DispatchKeySet(c10::DispatchKey::PrivateUse1)), state_{seed, 0} {}
 
-  void set_current_seed(uint64_t seed) override { RefuseCapture(), state_ = {int64_t(seed), 0}; }
+  void set_current_seed(uint64_t seed) override {
+    RefuseCapture();
+    state_ = {int64_t(seed), 0};
+  }
   uint64_t current_seed() const override { return state_.seed; }
   uint64_t get_offset() const override { return state_.offset; }
 
@@ -25,8 +33,11 @@ class Philox final : public c10::GeneratorImpl {
     state_.offset = offset;
   }
 
-  PhiloxState Advance(int64_t offsets) {
-    return {state_.seed, int64_t(std::exchange(state_.offset, uint64_t(state_.offset) + offsets))};
+  // Gives the state from before.
+  runtime::RandomState Advance(int64_t offsets) {
+    runtime::RandomState before = {state_.seed, state_.offset};
+    state_.offset = before.Advanced(offsets).offset;
+    return before;
   }
 
   uint64_t seed() override {
@@ -101,14 +112,12 @@ void SeedAll(uint64_t seed) {
   }
 }
 
-PhiloxState Reserve(const std::optional<at::Generator>& given, c10::Device device, int64_t ops) {
+runtime::RandomState Reserve(const std::optional<at::Generator>& given, c10::Device device, int64_t ops) {
   at::Generator generator = given && given->defined() ? *given : DefaultGenerator(device.index());
   TORCH_CHECK(generator.device().type() == kNpu, "Expected a 'npu' device type for generator but found '",
               generator.device().type(), "'");
   if (Capture* capture = Capture::Current(device.index())) {
-    const PhiloxState first = capture->Draw(generator);
-    while (--ops > 0) capture->Draw(generator);
-    return first;
+    return capture->Draw(generator, ops);
   }
   std::lock_guard lock(generator.mutex());
   return generator.get<Philox>()->Advance(ops * kOffsetsPerOp);

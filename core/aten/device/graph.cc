@@ -3,33 +3,49 @@
 #include <fstream>
 
 #include "core/aten/device/bridge.h"
-#include "core/runtime/language.h"
-#include "core/runtime/waiting.h"
+#include "core/runtime/device/language.h"
+#include "core/runtime/device/batch.h"
 
 namespace npukit::aten {
 
 Capture* Capture::Current(c10::DeviceIndex device) {
-  return runtime::IsRunning() ? static_cast<Capture*>(DeviceOf(device).current_stream().capture.load()) : nullptr;
+  return runtime::IsRunning() ? static_cast<Capture*>(DeviceOf(device).current_stream().capture()) : nullptr;
 }
 
-PhiloxState Capture::Draw(const at::Generator& generator) {
-  std::lock_guard lock(mutex_);
-  auto source = std::ranges::find(sources_, generator, &Source::generator);
-  if (source == sources_.end()) source = sources_.insert(source, {generator, runtime::Randomness::New()});
-  return {source->randomness->SeedStandIn(),
-          source->randomness->OffsetStandIn(std::exchange(source->used, source->used + kOffsetsPerOp))};
+runtime::RandomState Capture::Draw(const at::Generator& generator, int64_t ops) {
+  const std::lock_guard lock(mutex_);
+  auto drawn = std::ranges::find(generators_, generator, &DrawnGenerator::generator);
+  if (drawn == generators_.end()) {
+    drawn = generators_.insert(drawn, {generator, std::make_shared<runtime::RandomSource>()});
+  }
+  const int64_t offset = drawn->ops * kOffsetsPerOp;
+  drawn->ops += ops;
+  return {0, offset, drawn->source};
 }
 
 void Capture::Run(std::span<const runtime::Location> places) {
-  runtime::Stream& stream = device.current_stream();
-  runtime::SubmitWhole(stream, [&] {
-    std::lock_guard lock(mutex_);
-    for (const auto& [generator, randomness, used] : sources_) {
-      const PhiloxState state = Reserve(generator, c10::Device(kNpu, device.index), used / kOffsetsPerOp);
-      randomness->seed = state.seed, randomness->offset = state.offset;
+  runtime::SubmitTogether([&] {
+    const std::lock_guard lock(mutex_);
+    for (const auto& [generator, source, ops] : generators_) {
+      source->set_state(Reserve(generator, c10::Device(kNpu, device.index), ops));
     }
-    Replay(stream, places);
+    Replay(device.current_stream(), places);
   });
+}
+
+void Capture::Tag(const at::Tensor& scalar, runtime::RandomTag::Part part, const runtime::RandomState& state) {
+  const std::lock_guard lock(mutex_);
+  tagged_.emplace_back(scalar.storage(), runtime::RandomTag{0, part, state});
+}
+
+std::optional<runtime::RandomTag> Capture::TagOf(const at::Tensor& scalar) {
+  const std::lock_guard lock(mutex_);
+  for (const auto& [storage, tag] : tagged_) {
+    if (storage.is_alias_of(scalar.storage())) {
+      return tag;
+    }
+  }
+  return std::nullopt;
 }
 
 void NpuGraph::capture_begin(at::MempoolId_t pool, at::GraphCaptureMode) {

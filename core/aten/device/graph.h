@@ -2,9 +2,10 @@
 #pragma once
 
 #include <ATen/core/GraphImplInterface.h>
+#include <ATen/core/Tensor.h>
 
 #include "core/aten/device/generator.h"
-#include "core/runtime/graph.h"
+#include "core/runtime/graph/graph.h"
 
 namespace npukit::aten {
 
@@ -15,20 +16,25 @@ class Capture final : public runtime::Graph {
   // Of the device's current stream, or null.
   static Capture* Current(c10::DeviceIndex device);
 
-  // Stand-ins for an op's share of the generator.
-  PhiloxState Draw(const at::Generator& generator);
+  // The share of the generator that some ops will have at each replay.
+  runtime::RandomState Draw(const at::Generator& generator, int64_t ops);
   // On the current stream, with the numbers that the ops would get now.
   void Run(std::span<const runtime::Location> places = {});
 
+  // Notes that a CPU scalar stands for a seed or an offset of this capture's.
+  void Tag(const at::Tensor& scalar, runtime::RandomTag::Part part, const runtime::RandomState& state);
+  std::optional<runtime::RandomTag> TagOf(const at::Tensor& scalar);
+
  private:
-  struct Source {
+  struct DrawnGenerator {
     at::Generator generator;
-    std::shared_ptr<runtime::Randomness> randomness;
-    int64_t used = 0;
+    std::shared_ptr<runtime::RandomSource> source;
+    int64_t ops = 0;
   };
 
   std::mutex mutex_;
-  std::vector<Source> sources_;
+  std::vector<DrawnGenerator> generators_;
+  std::vector<std::pair<c10::Storage, runtime::RandomTag>> tagged_;
 };
 
 class NpuGraph final : public at::GraphImplInterface {

@@ -4,7 +4,7 @@
 
 #include "core/aten/device/bridge.h"
 #include "core/aten/device/generator.h"
-#include "core/runtime/pinned_allocator.h"
+#include "core/runtime/memory/pinned_allocator.h"
 
 namespace npukit::aten {
 namespace {
@@ -35,7 +35,7 @@ struct Hooks final : at::PrivateUse1HooksInterface {
 
   c10::Device getDeviceFromPtr(void* address) const override {
     for (c10::DeviceIndex i = 0; runtime::IsRunning() && i < deviceCount(); ++i) {
-      if (DeviceOf(i).allocator.Find(address)) return {kNpu, i};
+      if (runtime::AllocatorOf(DeviceOf(i)).Find(address)) return {kNpu, i};
     }
     TORCH_CHECK(false, "The address ", address, " is not in the memory of an npu device");
   }

@@ -2,7 +2,7 @@
 
 #include <c10/core/Scalar.h>
 
-#include "core/runtime/error.h"
+#include "core/runtime/device/error.h"
 #include "core/vm/dtype.h"
 
 namespace npukit::aten {

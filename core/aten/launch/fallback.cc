@@ -11,6 +11,7 @@
 #include <list>
 
 #include "core/aten/device/generator.h"
+#include "core/runtime/device/fallback_policy.h"
 #include "core/vm/arithmetic.h"
 
 namespace npukit::aten {
@@ -58,16 +59,17 @@ class Fallback {
   void Run(const std::string& reason) {
     FindDevice();
     runtime::Name& name = runtime::Intern(op_.schema().name());
-    if (stream().capture) stream().RefuseCapture(name.text + ", which runs on the CPU because " + reason + ",");
+    stream().RefuseCapture(name.text + ", which runs on the CPU because " + reason + ",");
     runtime::CountFallback(name, reason);
     stream().Synchronize("a fallback");
     for (size_t i = 0; i < arguments().size(); ++i) MoveArgument(arguments()[i], stack_[first_ + i]);
-    runtime::Observed({runtime::Work::kFallback, name, name, stream(), Buffers()}, [&] {
+    const std::function<void()> run = [&] {
       for (Mirror& mirror : mirrors_) Download(mirror);
       RunKernel();
       for (Mirror& mirror : mirrors_) Upload(mirror);
-      return npukit_status{};
-    });
+    };
+    const std::vector<npukit_buffer> buffers = Buffers();
+    stream().Submit({.op = {&name}, .action = runtime::HostFallback{&run}, .buffers = buffers});
     for (const Twin& twin : twins_) AdoptView(twin);
     for (size_t i = first_; i < stack_.size(); ++i)
       MapTensors(stack_[i], [&](const Tensor& t) { return MoveResult(t); });
@@ -144,7 +146,7 @@ class Fallback {
     if (value.isDevice() && value.toDevice().type() == kNpu) value = c10::Device(c10::kCPU);
     if (argument.name() == "generator") {
       // The CPU's numbers, but decided by the device's generator, so that seeding and checkpointing hold.
-      const auto [seed, offset] = Reserve(value.toOptional<at::Generator>(), device_);
+      const auto [seed, offset, _] = Reserve(value.toOptional<at::Generator>(), device_);
       value = at::detail::createCPUGenerator(uint64_t{vm::Philox(seed, offset, 0)} << 32 | vm::Philox(seed, offset, 1));
     }
     MapTensors(value,
@@ -191,7 +193,7 @@ class Fallback {
     // An output may be resized over any part of its storage.
     if (mirror.written && mirror.begin >= mirror.end) mirror.begin = 0, mirror.end = mirror.device.nbytes();
     if (mirror.begin >= mirror.end) return;
-    stream().CopyToHost(static_cast<std::byte*>(mirror.host.mutable_data()) + mirror.begin,
+    runtime::CopyToHost(stream(), static_cast<std::byte*>(mirror.host.mutable_data()) + mirror.begin,
                         At(mirror.device, mirror.begin), mirror.end - mirror.begin, false);
   }
 
@@ -205,7 +207,7 @@ class Fallback {
       end = std::max(end, twin.host.storage_offset() * twin.host.itemsize() + ExtentOf(twin.host));
     }
     if (begin >= end) return;
-    stream().CopyToDevice(At(mirror.device, begin), static_cast<const std::byte*>(mirror.host.data()) + begin,
+    runtime::CopyToDevice(stream(), At(mirror.device, begin), static_cast<const std::byte*>(mirror.host.data()) + begin,
                           end - begin);
   }
 
@@ -230,7 +232,7 @@ class Fallback {
       if (mirror.host.is_alias_of(host)) return mirror.device;
     }
     const c10::Storage device = NewTensor({int64_t(host.nbytes())}, at::dtype(at::kByte).device(device_)).storage();
-    if (host.nbytes() > 0) stream().CopyToDevice(At(device, 0), host.data(), host.nbytes());
+    if (host.nbytes() > 0) runtime::CopyToDevice(stream(), At(device, 0), host.data(), host.nbytes());
     return mirrors_.emplace_back(device, host).device;
   }
 

@@ -1,5 +1,7 @@
 #include "core/aten/launch/kernel.h"
 
+#include "core/runtime/launch/launch.h"
+
 namespace npukit::aten {
 namespace {
 
@@ -120,6 +122,14 @@ Value Kernel::Argument(vm::Scalar value, DType type) {
   return code.Argument(scalars_.size() - 1, type);
 }
 
+Value Kernel::RandomArgument(runtime::RandomTag::Part part, const runtime::RandomState& state) {
+  const runtime::RandomTag tag = {scalars_.size(), part, state};
+  if (state.source) {
+    random_tags_.push_back(tag);
+  }
+  return Integer(tag.Number());
+}
+
 Value Kernel::Inside(const Affine& position, int64_t size) {
   int64_t reach = std::abs(position.offset);
   for (int d = 0; d < rank(); ++d) reach += std::abs(position.steps[d]) * sizes_[d];
@@ -141,7 +151,7 @@ void Kernel::Launch() {
   }
   const npukit_launch launch = {sizeof launch, uint16_t(parallel_rank_), uint16_t(rank()), 0, sizes,
                                 maps_.data(),  buffers_.data(),          scalars_.data()};
-  if (!device_.launcher.Launch(device_.current_stream(), OpScope::current(), code.program(), launch)) {
+  if (!runtime::LaunchProgram(device_.current_stream(), OpScope::op(), code.program(), launch, random_tags_)) {
     ReportNondeterministic();
   }
 }

@@ -105,6 +105,8 @@ class Kernel {
   Value Real(double value, DType type) { return Argument(vm::FloatScalar(type, value), type); }
   Value Number(const Scalar& value, DType dtype) { return Argument(ScalarAs(value, dtype), vm::ValueType(dtype)); }
   Value Argument(vm::Scalar value, DType type);
+  // A seed or an offset. Unlike other numbers, a graph's replay gives it a new value.
+  Value RandomArgument(runtime::RandomTag::Part part, const runtime::RandomState& state);
 
   // Whether 0 <= position < size.
   Value Inside(const Affine& position, int64_t size);
@@ -137,6 +139,7 @@ class Kernel {
   vm::FixedVector<int64_t, NPUKIT_MAX_MAPS*(NPUKIT_MAX_RANK + 1)> maps_;
   vm::FixedVector<npukit_buffer, NPUKIT_MAX_BUFFERS> buffers_;
   vm::FixedVector<vm::Scalar, NPUKIT_MAX_SCALARS> scalars_;
+  std::vector<runtime::RandomTag> random_tags_;
 };
 
 // The type that arithmetic on a tensor is done in.

@@ -6,7 +6,6 @@
 
 #include "core/aten/launch/pointwise.h"
 #include "core/aten/ops/common.h"
-#include "core/runtime/waiting.h"
 
 namespace npukit::aten {
 namespace {
@@ -92,7 +91,7 @@ void Upload(const Tensor& target, const Tensor& source, bool non_blocking) {
     return Assign(target, dense);
   }
   if (!non_blocking && !source.is_pinned()) CurrentStream(target).AllowWait(kBlockingUpload);
-  CurrentStream(target).CopyToDevice(Writable(target), source.const_data_ptr(), target.nbytes());
+  runtime::CopyToDevice(CurrentStream(target), Writable(target), source.const_data_ptr(), target.nbytes());
   // A pageable source has been read by now, but the user may overwrite a pinned one.
   if (!non_blocking && source.is_pinned()) CurrentStream(target).Synchronize(kBlockingUpload);
 }
@@ -100,7 +99,7 @@ void Upload(const Tensor& target, const Tensor& source, bool non_blocking) {
 void Download(const Tensor& target, const Tensor& source, bool non_blocking) {
   runtime::Stream& stream = CurrentStream(source);
   if (SameBytes(target, source)) {
-    return stream.CopyToHost(target.mutable_data_ptr(), LocationOf(source), target.nbytes(), non_blocking);
+    return runtime::CopyToHost(stream, target.mutable_data_ptr(), LocationOf(source), target.nbytes(), non_blocking);
   }
   // Gathering on the device pays if the copy must not wait, or if the view skips most of its memory.
   const bool queued = non_blocking && target.is_non_overlapping_and_dense() && target.is_pinned();
@@ -116,11 +115,10 @@ void Download(const Tensor& target, const Tensor& source, bool non_blocking) {
   const Tensor staged = at::empty_strided(source.sizes(), source.strides(), source.options().device(at::kCPU));
   staged._set_conj(source.is_conj());
   staged._set_neg(source.is_neg());
-  stream.CopyToHost(staged.mutable_data_ptr(), LocationOf(source), ExtentOf(source), false);
+  runtime::CopyToHost(stream, staged.mutable_data_ptr(), LocationOf(source), ExtentOf(source), false);
   target.copy_(staged);
 }
 
-// Runs on the source's stream, after the target's has caught up and before it goes on.
 void CopyAcross(const Tensor& target, const Tensor& source) {
   if (!SameBytes(target, source)) {
     const Tensor sent = source.is_non_overlapping_and_dense() ? source : Counterpart(source, source.device());
@@ -129,14 +127,7 @@ void CopyAcross(const Tensor& target, const Tensor& source) {
     CopyAcross(received, sent);
     return Assign(target, received);
   }
-  CurrentStream(source).Wait(CurrentStream(target));
-  try {
-    CurrentStream(source).CopyOnDevice(Writable(target), LocationOf(source), target.nbytes());
-  } catch (const runtime::Interrupted&) {
-    CurrentStream(target).Wait(CurrentStream(source));  // Or the copy would land in the memory's next tensor.
-    throw;
-  }
-  CurrentStream(target).Wait(CurrentStream(source));
+  runtime::CopyBetweenDevices(Writable(target), LocationOf(source), target.nbytes());
 }
 
 }  // namespace
@@ -146,7 +137,7 @@ void Assign(const Tensor& target, const Tensor& source) {
   if (source.device() != target.device() && source.dim() > 0) ThrowMixedDevices(target.device(), source.device());
   if (IsNpu(source) && SameBytes(target, source)) {
     if (target.const_data_ptr() == source.const_data_ptr()) return;
-    return CurrentStream(target).CopyOnDevice(Writable(target), LocationOf(source), target.nbytes());
+    return runtime::CopyOnDevice(CurrentStream(target), Writable(target), LocationOf(source), target.nbytes());
   }
   const bool as_bits = IsNpu(source) && SameEncoding(target, source) && (target.itemsize() == 2 || !ComputesIn(target));
   as_bits ? CopyByProgram(Bits(target), Bits(source)) : CopyByProgram(target, source);
@@ -177,7 +168,7 @@ Tensor& Copy(Tensor& self, const Tensor& source, bool non_blocking) {
 Scalar Item(const Tensor& self) {
   TORCH_CHECK(self.numel() > 0, "_local_scalar_dense: Empty tensor not supported");
   const Tensor host = at::empty_strided({}, {}, self.options().device(at::kCPU));
-  CurrentStream(self).CopyToHost(host.mutable_data_ptr(), LocationOf(self), self.itemsize(), false);
+  runtime::CopyToHost(CurrentStream(self), host.mutable_data_ptr(), LocationOf(self), self.itemsize(), false);
   return host.item();
 }
 

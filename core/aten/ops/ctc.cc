@@ -44,9 +44,8 @@ class Lattice {
                 "Expected targets of the size that target_lengths gives, but got sizes ", targets.sizes());
     const at::TensorOptions integers = scores.options().dtype(at::kLong);
     lengths_ = NewTensor({batch, 3}, integers);
-    DeviceOf(scores.get_device())
-        .current_stream()
-        .CopyToDevice(LocationOf(lengths_), table.data(), table.size() * sizeof(int64_t));
+    runtime::Stream& stream = DeviceOf(scores.get_device()).current_stream();
+    runtime::CopyToDevice(stream, LocationOf(lengths_), table.data(), table.size() * sizeof(int64_t));
 
     labels_ = NewTensor({batch, 2 * longest + 1}, integers);
     Kernel k(labels_);

@@ -11,15 +11,16 @@ namespace npukit::aten {
 
 Random::Random(const Tensor& tensor, const OptionalGenerator& generator) : Kernel(tensor) {
   at::assert_no_internal_overlap(tensor);
-  const PhiloxState state = Reserve(generator, tensor.device());
-  seed_ = Integer(state.seed);
-  offset_ = state.offset;
+  state_ = Reserve(generator, tensor.device());
+  seed_ = RandomArgument(runtime::RandomTag::kSeed, state_);
   index_ = Index(Linear());
 }
 
 Value Random::Word() {
   TORCH_INTERNAL_ASSERT(drawn_ < kOffsetsPerOp);
-  return code.Philox(seed_, Integer(offset_ + drawn_++), index_);
+  const Value offset = RandomArgument(runtime::RandomTag::kOffset, state_.Advanced(drawn_));
+  ++drawn_;
+  return code.Philox(seed_, offset, index_);
 }
 
 Value Random::DoubleWord() {

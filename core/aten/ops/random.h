@@ -21,7 +21,7 @@ class Random : public Kernel {
 
  private:
   Value seed_, index_;
-  int64_t offset_;
+  runtime::RandomState state_;
   int drawn_ = 0;
 };
 

@@ -7,14 +7,14 @@
 
 #include "core/aten/device/bridge.h"
 #include "core/aten/device/graph.h"
-#include "core/runtime/waiting.h"
+#include "core/runtime/device/batch.h"
 
 namespace py = pybind11;
 
 namespace npukit::aten {
 namespace {
 
-// Replays the graph of a function on new inputs and into new outputs, by moving its steps to their memory. So nothing
+// Replays the graph of a function on new inputs and into new outputs, by moving its commands to their memory. So nothing
 // is copied, and no replay overwrites the results of another.
 class Replayer {
  public:
@@ -29,7 +29,7 @@ class Replayer {
       if (known != storages.end()) return size_t(known - storages.begin());
       const runtime::Block* block = storage.nbytes() ? &BlockOf(storage.data_ptr()) : nullptr;
       TORCH_CHECK(!is_new || !block || block->segment->graph_pool, "it returns a constant");
-      graph_->captured().MakeMovable(PlaceOf(storage), storage.nbytes(), is_new && block ? block->first_step : 0);
+      graph_->captured().MakeMovable(PlaceOf(storage), storage.nbytes(), is_new && block ? block->serial : 0);
       storages.push_back(storage), sizes_.push_back(storage.nbytes());
       return storages.size() - 1;
     };
@@ -42,6 +42,7 @@ class Replayer {
                   "it returns a CPU tensor");
       outputs_.push_back({IsNpu(output) ? place(output, true) : SIZE_MAX, output.dtype(), output.sizes().vec(),
                           output.strides().vec(), IsNpu(output) ? output.storage_offset() : output.item<int64_t>()});
+      if (!IsNpu(output)) outputs_.back().tag = graph_->captured().TagOf(output);
     }
   }
 
@@ -61,17 +62,17 @@ class Replayer {
       storages.push_back(NewTensor({int64_t(sizes_[i])}, at::dtype(at::kByte).device(device)).storage());
     std::vector<runtime::Location> places;
     std::ranges::transform(storages, std::back_inserter(places), PlaceOf);
-    // Graphs share their pools, so the steps of two must not alternate.
+    // Graphs share their pools, so the commands of two must not alternate.
     static std::mutex mutex;
     const auto run = [&] {
       std::lock_guard lock(mutex);
       capture.Run(places);
     };
-    Translated([&] { runtime::SubmitWhole(capture.device.current_stream(), run); });
+    Translated([&] { runtime::SubmitTogether(run); });
     std::vector<Tensor> results;
-    for (const auto& [place, dtype, sizes, strides, number] : outputs_) {
+    for (const auto& [place, dtype, sizes, strides, number, tag] : outputs_) {
       if (place == SIZE_MAX) {
-        results.push_back(at::detail::scalar_tensor_static(runtime::Randomness::Resolve(number), at::kLong, at::kCPU));
+        results.push_back(at::detail::scalar_tensor_static(tag ? tag->Number() : number, at::kLong, at::kCPU));
       } else {
         results.push_back(at::detail::make_tensor<c10::TensorImpl>(c10::Storage(storages[place]),
                                                                    c10::DispatchKey::PrivateUse1, dtype));
@@ -87,6 +88,7 @@ class Replayer {
     caffe2::TypeMeta dtype;
     std::vector<int64_t> sizes, strides;
     int64_t number;  // Its offset, or on the CPU its value.
+    std::optional<runtime::RandomTag> tag = std::nullopt;  // If that is a seed or an offset.
   };
 
   static runtime::Location PlaceOf(const c10::Storage& storage) {

@@ -14,8 +14,8 @@
 #include <mutex>
 #include <utility>
 
-#include "core/runtime/language.h"
-#include "core/runtime/waiting.h"
+#include "core/runtime/device/language.h"
+#include "core/runtime/device/waiting.h"
 
 namespace py = pybind11;
 

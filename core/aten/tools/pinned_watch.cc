@@ -5,8 +5,8 @@
 #include <torch/library.h>
 
 #include "core/aten/device/bridge.h"
-#include "core/runtime/pinned_allocator.h"
-#include "core/runtime/sanitizer.h"
+#include "core/runtime/memory/pinned_allocator.h"
+#include "core/runtime/debug/sanitizer.h"
 
 namespace npukit::aten {
 namespace {

@@ -5,29 +5,28 @@
 #include <output_base.h>
 #include <torch/csrc/profiler/standalone/privateuse1_profiler.h>
 
-#include "core/runtime/device.h"
-#include "core/runtime/timeline.h"
+#include "core/runtime/device/device.h"
+#include "core/runtime/debug/timeline.h"
 
 namespace npukit::aten {
 namespace {
 
 using libkineto::ActivityType;
-using runtime::Span;
-using runtime::Work;
+using runtime::TimedCommand;
 
 // The ops that this thread is in, by the profiler's numbers.
 thread_local std::vector<uint64_t> open_ops;
 
 struct Recording {
-  std::vector<Span> Take() {
+  std::vector<TimedCommand> Take() {
     timeline.Flush();
     std::lock_guard lock(mutex);
     return std::exchange(spans, {});
   }
 
   std::mutex mutex;
-  std::vector<Span> spans;
-  runtime::Timeline timeline{[this](const Span& span) {
+  std::vector<TimedCommand> spans;
+  runtime::Timeline timeline{[this](const TimedCommand& span) {
                                std::lock_guard lock(mutex);
                                spans.push_back(span);
                              },
@@ -37,9 +36,9 @@ struct Recording {
 Recording& recording = *new Recording;
 
 // Kineto writes names into its JSON as they are.
-std::string NameOf(const Span& span) {
-  std::string name = (span.kind == Work::kFallback     ? "CPU fallback: "
-                      : span.kind == Work::kCollective ? "npuccl: "
+std::string NameOf(const TimedCommand& span) {
+  std::string name = (span.kind == TimedCommand::kFallback     ? "CPU fallback: "
+                      : span.kind == TimedCommand::kCollective ? "npuccl: "
                                                        : "") +
                      span.kernel->text;
   std::ranges::replace_if(name, [](unsigned char c) { return c < ' ' || c == '"' || c == '\\'; }, '_');
@@ -48,15 +47,15 @@ std::string NameOf(const Span& span) {
 
 class Session final : public libkineto::IActivityProfilerSession {
  public:
-  ~Session() override { runtime::Unwatch(runtime::Seat::kProfiler); }
+  ~Session() override { runtime::stream_observers.Remove(runtime::Seat::kProfiler); }
 
   void start() override {
     recording.Take();
-    runtime::Watch(runtime::Seat::kProfiler, recording.timeline);
+    runtime::stream_observers.Add(runtime::Seat::kProfiler, recording.timeline);
   }
 
   void stop() override {
-    runtime::Unwatch(runtime::Seat::kProfiler);
+    runtime::stream_observers.Remove(runtime::Seat::kProfiler);
     std::ranges::move(recording.Take(), std::back_inserter(spans_));
   }
 
@@ -75,7 +74,7 @@ class Session final : public libkineto::IActivityProfilerSession {
     static const libkineto::TraceSpan whole(0, 0, "npu");
     static int32_t count = 0;
     std::set<const runtime::Stream*> streams;
-    for (const Span& span : spans_) {
+    for (const TimedCommand& span : spans_) {
       const int device = span.stream->device.index;
       if (streams.insert(span.stream).second) {
         logger.handleDeviceInfo({device, libkineto::kExceedMaxPid + device, "npu", "NPU " + std::to_string(device)},
@@ -94,7 +93,7 @@ class Session final : public libkineto::IActivityProfilerSession {
         activity.addMetadata("correlation", count);
         return activity;
       };
-      const char* verb = span.bytes ? "npuCopy" : span.kind == Work::kFallback ? "npuFallback" : "npuLaunch";
+      const char* verb = span.bytes ? "npuCopy" : span.kind == TimedCommand::kFallback ? "npuFallback" : "npuLaunch";
       auto& call =
           add(ActivityType::PRIVATEUSE1_RUNTIME, verb, libkineto::processId(), span.thread, span.called, span.returned);
       call.threadId = span.thread, call.flow.start = 1;
@@ -112,7 +111,7 @@ class Session final : public libkineto::IActivityProfilerSession {
   std::vector<libkineto::ResourceInfo> getResourceInfos() override { return {}; }
 
  private:
-  std::vector<Span> spans_;
+  std::vector<TimedCommand> spans_;
   std::unique_ptr<libkineto::CpuTraceBuffer> buffer_ = std::make_unique<libkineto::CpuTraceBuffer>();
 };
 

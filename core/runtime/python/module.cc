@@ -5,11 +5,14 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "core/runtime/device.h"
-#include "core/runtime/driver_library.h"
-#include "core/runtime/pinned_allocator.h"
+#include "core/runtime/debug/instrument.h"
+#include "core/runtime/device/device.h"
+#include "core/runtime/launch/caches.h"
+#include "core/runtime/memory/caching_allocator.h"
+#include "core/runtime/device/driver_library.h"
+#include "core/runtime/memory/pinned_allocator.h"
 #include "core/runtime/python/tools.h"
-#include "core/runtime/waiting.h"
+#include "core/runtime/device/waiting.h"
 #include "core/vm/dtype.h"
 
 namespace nb = nanobind;
@@ -123,7 +126,7 @@ NB_MODULE(runtime, m) {
   m.attr("DTYPES") = nb::tuple(nb::cast(DTypeNames(vm::kAllDTypes)));
   m.attr("MAX_DEVICES") = kMaxDevices;
   nb::register_exception_translator(Translate);
-  SetSettingsSource(ReadSettings);
+  Configure(ReadSettings, Instrument);
   // After every Python exit handler, which may still use the device, and before the libraries' own.
   Py_AtExit(Shutdown);
   BindTools(m);
@@ -138,16 +141,16 @@ NB_MODULE(runtime, m) {
   m.def("synchronize", [](int device) { GetDevice(device).Synchronize(); }, Unlocked());
   m.def("stream_priority", [](int device, int id) { return GetDevice(device).stream(id).priority; });
   m.def("acquire_stream", [](int device) { return GetDevice(device).AcquireStream().id; });
-  m.def("is_capturing", [] { return IsRunning() && GetDevice(CurrentDeviceIndex()).current_stream().capture; });
+  m.def("is_capturing", [] { return IsRunning() && GetDevice(CurrentDeviceIndex()).current_stream().capture(); });
   m.def("sleep", [](int64_t nanoseconds) {
     GetDevice(CurrentDeviceIndex()).current_stream().Sleep(std::chrono::nanoseconds(nanoseconds));
   });
 
-  m.def("memory_fraction", [](int device) { return GetDevice(device).allocator.fraction(); });
-  m.def("set_memory_fraction", [](int device, double fraction) { GetDevice(device).allocator.SetFraction(fraction); });
+  m.def("memory_fraction", [](int device) { return AllocatorOf(GetDevice(device)).fraction(); });
+  m.def("set_memory_fraction", [](int device, double fraction) { AllocatorOf(GetDevice(device)).SetFraction(fraction); });
   m.def("host_memory_stats", HostMemoryStats);
-  m.def("cached_programs", [](int device) { return GetDevice(device).launcher.cached_programs(); });
-  m.def("cached_plans", [](int device) { return GetDevice(device).launcher.cached_plans(); });
+  m.def("cached_programs", [](int device) { return CountCachedPrograms(GetDevice(device)); });
+  m.def("cached_plans", [](int device) { return CountCachedPlans(GetDevice(device)); });
 
   m.def("launch_counts", [] { return Counts(&Name::launches); });
   m.def("split_counts", [] { return Counts(&Name::splits); });

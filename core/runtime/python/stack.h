@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/runtime/language.h"
+#include "core/runtime/device/language.h"
 
 namespace npukit::runtime {
 

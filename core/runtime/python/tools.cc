@@ -3,11 +3,12 @@
 #include <nanobind/stl/set.h>
 #include <nanobind/stl/string.h>
 
-#include "core/runtime/device.h"
-#include "core/runtime/fault_layer.h"
-#include "core/runtime/memory_history.h"
+#include "core/runtime/device/device.h"
+#include "core/runtime/memory/caching_allocator.h"
+#include "core/runtime/debug/fault_layer.h"
+#include "core/runtime/debug/memory_history.h"
 #include "core/runtime/python/stack.h"
-#include "core/runtime/report.h"
+#include "core/runtime/debug/report.h"
 
 namespace nb = nanobind;
 
@@ -62,7 +63,7 @@ nb::object Snapshot() {
   Frames frames;
   nb::list segments, traces;
   for (int device = 0; device < DeviceCount(); ++device) {
-    for (const SegmentView& segment : GetDevice(device).allocator.Segments())
+    for (const SegmentView& segment : AllocatorOf(GetDevice(device)).Segments())
       segments.append(DescribeSegment(device, segment, history, frames));
     nb::list trace;
     for (const auto& [action, address, size, stream, time, stack] : history.traces[device]) {
@@ -87,7 +88,7 @@ nb::object DescribeReport() {
   for (const auto& [key, tally] : report.fallbacks) fallbacks.append(row(key.first, key.second, tally));
   for (const auto& [key, tally] : report.waits) waits.append(row(key.first, key.second, tally));
   for (int device = 0; device < DeviceCount(); ++device) {
-    const MemoryStats stats = GetDevice(device).allocator.stats();
+    const MemoryStats stats = AllocatorOf(GetDevice(device)).stats();
     peaks.append(nb::make_tuple(stats.stats[MemoryStats::kAllocatedBytes][MemoryStats::kAll].highest,
                                 stats.stats[MemoryStats::kReservedBytes][MemoryStats::kAll].highest));
   }

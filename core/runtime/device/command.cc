@@ -1,0 +1,24 @@
+#include "core/runtime/device/command.h"
+
+namespace npukit::runtime {
+
+const Name& Command::KernelName() const {
+  if (const auto* launch = As<KernelLaunch>()) {
+    return *launch->plan->kernel;
+  }
+  return *op.name;
+}
+
+npukit_launch Command::AbiLaunch() const {
+  const auto& launch = std::get<ProgramLaunch>(action);
+  return {.struct_size = sizeof(npukit_launch),
+          .parallel_rank = launch.parallel_rank,
+          .rank = uint16_t(launch.sizes.size()),
+          .id = op.name->id,
+          .sizes = launch.sizes.data(),
+          .maps = launch.maps.data(),
+          .buffers = buffers.data(),
+          .scalars = scalars.data()};
+}
+
+}  // namespace npukit::runtime

@@ -1,6 +1,7 @@
 #include <doctest/doctest.h>
 
 #include <thread>
+#include <utility>
 
 #include "core/runtime/device/batch.h"
 #include "core/runtime/device/language.h"

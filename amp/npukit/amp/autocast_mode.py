@@ -13,7 +13,11 @@ __all__ = ["autocast", "custom_bwd", "custom_fwd"]
 
 
 class autocast(torch.amp.autocast):  # noqa: N801
-    """`torch.autocast("npu")`. Like CUDA's, it refuses bfloat16 on a device that lacks it."""
+    """`torch.autocast("npu")`: a context manager or decorator that runs suitable ops in `dtype`.
+
+    Each op has the same policy as on CUDA. `cache_enabled` reuses the cast copies of weights within the region. Like
+    CUDA's, it raises for bfloat16 on a device that lacks it.
+    """
 
     def __new__(cls, enabled: bool = True, dtype: torch.dtype = torch.float16, cache_enabled: bool = True) -> Any:
         if torch.compiler.is_dynamo_compiling():  # Dynamo knows torch's own class, and no subclass.
@@ -48,8 +52,8 @@ def _cast(value: Any, dtype: torch.dtype) -> Any:
 def custom_fwd(fwd: Callable[..., Any] | None = None, *, cast_inputs: torch.dtype | None = None) -> Any:
     """Decorates the `forward` of an autograd function, so that `custom_bwd` can restore its autocast state.
 
-    With `cast_inputs`, a call in an autocast region gets its floating npu tensors in that dtype, and runs with
-    autocast off. As everywhere in autocast, float64 is left as it is.
+    With `cast_inputs`, a call in an autocast region gets its floating-point npu tensors in that dtype, those in lists,
+    tuples and dicts too, and runs with autocast off. As everywhere in autocast, float64 is left as it is.
     """
     if fwd is None:
         return functools.partial(custom_fwd, cast_inputs=cast_inputs)

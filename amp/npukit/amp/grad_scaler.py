@@ -12,7 +12,11 @@ __all__ = ["GradScaler", "OptState"]
 
 
 class GradScaler(torch.amp.GradScaler):
-    """`torch.amp.GradScaler("npu")`. With `dynamic=False` the scale is fixed, and no step is skipped."""
+    """`torch.amp.GradScaler("npu")`: scales the loss, so that small float16 gradients do not underflow.
+
+    It has one more argument than torch's. With `dynamic=False` the scale stays at `init_scale`, and no step is skipped,
+    even after an overflow.
+    """
 
     def __init__(
         self,
@@ -41,15 +45,17 @@ class GradScaler(torch.amp.GradScaler):
         return optimizer.step(*args, **kwargs)  # With no wait for the flag.
 
     def update(self, new_scale: float | torch.Tensor | None = None) -> None:
+        """Ends an iteration, and sets the scale to `new_scale` if given. Otherwise only a dynamic scaler adjusts it."""
         if self._enabled and not self._dynamic and new_scale is None:
             self._per_optimizer_states.clear()
         else:
             super().update(new_scale)
 
     def state_dict(self) -> dict[str, Any]:
+        """Returns the state of torch's scaler with one more key, "dynamic". A disabled scaler returns {}."""
         return super().state_dict() | {"dynamic": self._dynamic} if self._enabled else {}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Also takes the state of torch's own scaler, of any device."""
+        """Restores a state from `state_dict`, or from torch's own scaler for any device."""
         super().load_state_dict(state_dict)
         self._dynamic = state_dict.get("dynamic", self._dynamic)

@@ -29,13 +29,18 @@ _INDUCTOR_HOOKS = ("Scheduling", "PythonWrapperCodegen", "CppWrapperCodegen", "W
 
 
 def use_compatible_impl(is_enable: bool) -> None:
-    """Chooses the variants of named kernels that follow PyTorch's own algorithms, over the driver's fastest."""
+    """Chooses between the variants of the named kernels that have them, such as layer norm.
+
+    With True they follow PyTorch's own algorithms. With False, the default, they are the driver's fastest. `torch.cuda`
+    has no such switch.
+    """
     if not isinstance(is_enable, bool):
         raise TypeError(f"is_enable must be a bool, not {type(is_enable).__name__}")
     _C.use_compatible_kernels(is_enable)
 
 
 def are_compatible_impl_enabled() -> bool:
+    """Returns the value that `use_compatible_impl` last set, or False."""
     return _C.uses_compatible_kernels()
 
 

@@ -46,16 +46,20 @@ def index_of(device: Device, optional: bool = True) -> int:
 
 
 def init() -> None:
-    """Starts the device. Its first use does that too."""
+    """Starts the device. Its first use does that too, so this is rarely needed."""
     runtime.start()
 
 
 def is_initialized() -> bool:
+    """Returns whether the device has been started, by `init` or by its first use."""
     return runtime.is_running()
 
 
 def device_count() -> int:
-    """Loads the driver but starts nothing, so the process can still fork. Warns and gives 0 if that fails."""
+    """Returns the number of visible devices. Warns and returns 0 if the driver cannot be loaded.
+
+    It loads the driver but does not start the device, so the process can still fork.
+    """
     try:
         return runtime.device_count()
     except runtime.DriverError as error:
@@ -64,22 +68,27 @@ def device_count() -> int:
 
 
 def is_available() -> bool:
+    """Returns whether there is at least one device. Like `device_count`, it does not start the device."""
     return device_count() > 0
 
 
 def current_device() -> int:
+    """Returns the index of this thread's current device."""
     return torch.accelerator.current_device_index()
 
 
 def set_device(device: Device) -> None:
-    """Makes a device current in this thread. A negative index does nothing."""
+    """Makes a device current in this thread. It takes an index, or a device with one, such as "npu:1".
+
+    A negative index does nothing.
+    """
     if (index := index_of(device, optional=False)) >= 0:
         runtime.describe_device(index)  # Torch would cut a large index down to 8 bits.
         torch.accelerator.set_device_index(index)
 
 
 class device:  # noqa: N801
-    """A context in which a device is current. A negative index does nothing."""
+    """A context manager that makes a device current inside its block. A negative index does nothing."""
 
     def __init__(self, device: Device) -> None:
         self.idx = index_of(device)
@@ -95,40 +104,56 @@ class device:  # noqa: N801
 
 
 class device_of(device):  # noqa: N801
-    """A context in which the device of a tensor or a storage is current, if that is an npu."""
+    """A context manager that makes the device of a tensor or a storage current, if that is an npu."""
 
     def __init__(self, obj: Any) -> None:
         super().__init__(obj.device.index if obj.device.type == "npu" else -1)
 
 
 def synchronize(device: Device = None) -> None:
-    """Waits for every stream of a device, and raises an error that their work met."""
+    """Waits for every stream of a device, by default the current one. Raises any error of their queued work."""
     runtime.synchronize(index_of(device))
 
 
 @dataclass(frozen=True)
 class DeviceProperties:
+    """What `get_device_properties` returns.
+
+    `total_memory` is in bytes. `host_addressable` says whether the host can read and write the device's memory
+    directly. `dtypes` are those that it computes in: arithmetic in any other falls back to the CPU.
+    """
+
     name: str
     total_memory: int
     multi_processor_count: int
     host_addressable: bool
-    dtypes: tuple[torch.dtype, ...]  # Those that it computes in.
+    dtypes: tuple[torch.dtype, ...]
 
 
 def get_device_properties(device: Device = None) -> DeviceProperties:
+    """Returns the properties of a device, by default the current one, with any NPUKIT_PROFILE applied.
+
+    They are `name`, `total_memory` and `multi_processor_count`, as on CUDA, and `host_addressable` and `dtypes`.
+    """
     facts = runtime.describe_device(index_of(device))
     facts["dtypes"] = tuple(getattr(torch, name) for name in facts["dtypes"])
     return DeviceProperties(**facts)
 
 
 def get_device_name(device: Device = None) -> str:
+    """Returns the name of a device, by default the current one."""
     return get_device_properties(device).name
 
 
 def is_bf16_supported(including_emulation: bool = True) -> bool:
+    """Returns whether the current device computes in bfloat16, natively or not. `including_emulation` is ignored."""
     return torch.bfloat16 in get_device_properties().dtypes
 
 
 def can_device_access_peer(device: Device, peer_device: Device) -> bool:
+    """Returns whether these are two different devices, and the host can address the memory of both.
+
+    Tensors can be copied between devices whatever this returns.
+    """
     first, second = index_of(device), index_of(peer_device)
     return all(get_device_properties(index).host_addressable for index in (first, second)) and first != second

@@ -91,10 +91,15 @@ def make_graphed_callables(
     allow_unused_input: bool = False,
     pool: graphs.Pool | None = None,
 ) -> Any:
-    """Takes a callable and a tuple of arguments, or a tuple of each. Call the results in that order.
+    """Captures the forward and the backward pass of functions or modules, and returns callables that replay them.
 
-    A result's outputs are overwritten by its next call. A module is changed in place, and runs as before while its
-    `training` differs.
+    Pass one callable and a tuple of sample arguments, or a tuple of callables and a tuple of such tuples. Call the
+    results in that same order, with npu tensors of the samples' sizes and dtypes. Each call overwrites the outputs of
+    the call before. A module is changed in place, and runs uncaptured while its `training` flag differs from the one at
+    capture.
+
+    Each callable first runs `num_warmup_iters` times. `allow_unused_input` permits inputs that get no gradient. `pool`
+    is a memory pool to share, from `graph_pool_handle`. Under autocast, set `cache_enabled=False`.
     """
     if torch.is_autocast_enabled("npu") and torch.is_autocast_cache_enabled():
         raise RuntimeError("make_graphed_callables cannot use autocast's cache of weights. Set cache_enabled=False.")

@@ -26,7 +26,11 @@ def record(
     clear_history: bool = False,
     skip_actions: Iterable[str] | None = None,
 ) -> None:
-    """As `torch.cuda.memory._record_memory_history`, for every device. Stacks have only their Python frames."""
+    """Starts to record the allocator's history, or stops with `enabled=None`.
+
+    The arguments are those of `torch.cuda.memory._record_memory_history`, but it records every device whatever `device`
+    is, and stacks have only their Python frames.
+    """
     _check("enabled", enabled, "all", "state", None, True, False)
     _check("context", context, "all", "alloc", "state", None)
     _check("stacks", stacks, "all", "python")
@@ -41,13 +45,14 @@ def record(
 
 
 def snapshot(device: Device = None) -> dict[str, Any]:
-    """The segments and the traces of every device."""
+    """Returns the allocator's segments and recorded history, for every device whatever `device` is."""
     if not runtime.is_running():
         return {"segments": [], "device_traces": [[] for _ in range(runtime.device_count())]}
     return runtime.memory_snapshot()
 
 
 def dump(filename: str | os.PathLike[str] = "dump_snapshot.pickle") -> None:
+    """Pickles a snapshot to a file, which `python -m torch.cuda._memory_viz` can draw."""
     taken = snapshot()
     with open(filename, "wb") as file:
         pickle.dump(taken, file)

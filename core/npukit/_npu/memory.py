@@ -67,43 +67,55 @@ def _stats_before_use() -> OrderedDict[str, Any]:
 
 
 def empty_cache() -> None:
-    """Gives the memory that no tensor uses back to the driver."""
+    """Returns the cached segments that hold no tensor to the driver."""
     torch.accelerator.empty_cache()
 
 
 def get_allocator_backend() -> str:
+    """Returns "native": npu has one allocator, its own caching allocator."""
     return "native"
 
 
 def mem_get_info(device: Device = None) -> tuple[int, int]:
-    """The bytes that this process has not reserved, and the device's total."""
+    """Returns the free and the total bytes of a device.
+
+    Free means not reserved by this process. Unlike on CUDA, the memory of other processes is not subtracted.
+    """
     return torch.accelerator.get_memory_info(_checked(device))
 
 
 def set_per_process_memory_fraction(fraction: float, device: Device = None) -> None:
-    """Limits reserved memory to a share of the device's. Past that, allocating raises `torch.OutOfMemoryError`."""
+    """Limits this process's reserved memory to a fraction of the device's total.
+
+    An allocation beyond that raises `torch.OutOfMemoryError`.
+    """
     if not isinstance(fraction, float):
         raise TypeError("Invalid type for fraction argument, must be `float`")
     runtime.set_memory_fraction(index_of(device), fraction)
 
 
 def get_per_process_memory_fraction(device: Device = None) -> float:
+    """Returns the limit that `set_per_process_memory_fraction` has set for a device, or 1.0."""
     return runtime.memory_fraction(index_of(device))
 
 
 def memory_stats(device: Device = None) -> OrderedDict[str, Any]:
-    """With the keys of `torch.cuda.memory_stats`, such as `allocated_bytes.all.peak`."""
+    """Returns the caching allocator's statistics for a device, by default the current one.
+
+    The keys are those of `torch.cuda.memory_stats`, such as `allocated_bytes.all.peak`. It does not start the device:
+    before the first use, the counts are 0.
+    """
     index = _checked(device)
     return torch.accelerator.memory_stats(index) if runtime.is_running() else _stats_before_use()
 
 
 def memory_snapshot() -> list[dict[str, Any]]:
-    """The segments of every device, with their blocks."""
+    """Returns the allocator's segments on every device, each with its blocks."""
     return list(_snapshot()["segments"])
 
 
 def host_memory_stats() -> dict[str, int]:
-    """The same for pinned memory."""
+    """Returns the statistics of the pinned memory allocator, with keys such as `allocated_bytes.peak`."""
     if not runtime.is_running():
         return _zeros(_HOST_KINDS)
     stats = runtime.host_memory_stats()
@@ -111,31 +123,37 @@ def host_memory_stats() -> dict[str, int]:
 
 
 def memory_allocated(device: Device = None) -> int:
+    """Returns the bytes that tensors occupy on a device, by default the current one."""
     return int(memory_stats(device)["allocated_bytes.all.current"])
 
 
 def max_memory_allocated(device: Device = None) -> int:
+    """Returns the peak of `memory_allocated`, since the start or the last `reset_peak_memory_stats`."""
     return int(memory_stats(device)["allocated_bytes.all.peak"])
 
 
 def memory_reserved(device: Device = None) -> int:
+    """Returns the bytes that the allocator holds on a device: those of tensors, and those that it has cached."""
     return int(memory_stats(device)["reserved_bytes.all.current"])
 
 
 def max_memory_reserved(device: Device = None) -> int:
+    """Returns the peak of `memory_reserved`, since the start or the last `reset_peak_memory_stats`."""
     return int(memory_stats(device)["reserved_bytes.all.peak"])
 
 
 def reset_peak_memory_stats(device: Device = None) -> None:
+    """Sets each peak in a device's `memory_stats` to its current value."""
     torch.accelerator.reset_peak_memory_stats(_checked(device))
 
 
 def reset_accumulated_memory_stats(device: Device = None) -> None:
+    """Sets the running totals in a device's `memory_stats`, such as `allocation.all.freed`, to zero."""
     torch.accelerator.reset_accumulated_memory_stats(_checked(device))
 
 
 def memory_summary(device: Device = None, abbreviated: bool = False) -> str:
-    """A table of `memory_stats`. Unless it is abbreviated, each row is followed by those of the two pools."""
+    """Returns `memory_stats` as a table to print. `abbreviated` leaves out the rows of the large and small pools."""
     stats = memory_stats(device)
 
     def line(label: str, cells: list[str]) -> str:

@@ -25,7 +25,11 @@ _SYNC_DEBUG_MODES = ("default", "warn", "error")
 
 
 class Stream(torch.Stream):
-    """A queue of work that runs in order, and in no order with other streams. A negative priority is urgent."""
+    """A queue of device work that runs in order. Different streams are ordered only by events and waits.
+
+    `device` defaults to the current one. A negative `priority` is high, and any other is normal. Each device has a pool
+    of 32 streams for each of the two, so the 33rd `Stream()` is the first again.
+    """
 
     def __new__(cls, device: Device = None, priority: int = 0, **identity: int) -> Self:
         base: Any = super()
@@ -39,12 +43,15 @@ class Stream(torch.Stream):
 
     @property
     def priority(self) -> int:
+        """The stream's priority: negative for high, or 0 for normal."""
         return runtime.stream_priority(self.device_index, self.stream_id)
 
     def synchronize(self) -> None:
+        """Waits until the work queued on this stream has finished. Other threads run meanwhile, and Ctrl-C works."""
         _C.synchronize_stream(self.device_index, self.stream_id)  # This lets other Python threads run.
 
     def record_event(self, event: torch.Event | None = None) -> torch.Event:
+        """Records `event`, or else a new event, after the work queued on this stream so far, and returns it."""
         event = event or Event()
         event.record(self)
         return event
@@ -54,7 +61,10 @@ class Stream(torch.Stream):
 
 
 class Event(torch.Event):
-    """A mark in a stream, which the host or another stream can wait for."""
+    """A point in a stream's work, which the host or another stream can wait for.
+
+    `enable_timing` allows `elapsed_time`. Unlike on CUDA, `interprocess=True` raises `NotImplementedError`.
+    """
 
     def __new__(cls, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False) -> Self:
         if interprocess:
@@ -66,10 +76,11 @@ class Event(torch.Event):
         pass
 
     def elapsed_time(self, end_event: torch.Event) -> float:
-        """In milliseconds. Both events have timing enabled, and have happened."""
+        """Returns the milliseconds from this event to `end_event`. Both need `enable_timing`, and must be complete."""
         return _C.elapsed_time(self, end_event)
 
     def synchronize(self) -> None:
+        """Waits until the work before this event has finished. Other threads run meanwhile, and Ctrl-C works."""
         _C.synchronize_event(self)
 
 
@@ -88,23 +99,25 @@ def with_handle(handle: int, device: Device = None) -> Stream | None:
 
 
 def current_stream(device: Device = None) -> Stream:
+    """Returns the stream on which this thread queues work for a device, by default the current device."""
     runtime.describe_device(index := index_of(device))
     current = torch.accelerator.current_stream(index)
     return _with_id(current, current.stream_id)
 
 
 def default_stream(device: Device = None) -> Stream:
+    """Returns the stream that a device uses until another is made current."""
     return _with_id(current_stream(device), 0)
 
 
 def set_stream(stream: torch.Stream | None) -> None:
-    """Makes a stream, and its device, current in this thread."""
+    """Makes a stream, and its device, current in this thread. None does nothing."""
     if stream is not None:
         torch.accelerator.set_stream(stream)
 
 
 class StreamContext:
-    """A context in which a stream, and its device, are current. None changes nothing."""
+    """A context manager that makes a stream, and its device, current inside its block. None changes nothing."""
 
     def __init__(self, stream: torch.Stream | None) -> None:
         self.stream = stream
@@ -123,17 +136,22 @@ class StreamContext:
 
 
 def stream(stream: torch.Stream | None) -> StreamContext:
+    """Returns a context manager inside which work is queued on `stream`. None changes nothing."""
     return StreamContext(stream)
 
 
 def set_sync_debug_mode(debug_mode: int | str) -> None:
-    """What a hidden wait for a stream does: "default" or 0 nothing, "warn" or 1 warns, and "error" or 2 raises."""
+    """Sets what happens when an op, such as `.item()`, makes the host wait for a stream.
+
+    "default" or 0 does nothing, "warn" or 1 warns, and "error" or 2 raises. `torch.npu.synchronize()` does not count.
+    """
     if debug_mode not in (*_SYNC_DEBUG_MODES, 0, 1, 2):
         raise RuntimeError(f"invalid value of debug_mode, expected one of {_SYNC_DEBUG_MODES} or 0, 1, 2")
     runtime.set_sync_debug_mode(_SYNC_DEBUG_MODES.index(debug_mode) if isinstance(debug_mode, str) else int(debug_mode))
 
 
 def get_sync_debug_mode() -> int:
+    """Returns the mode of `set_sync_debug_mode` as a number: 0 for "default", 1 for "warn", or 2 for "error"."""
     return runtime.sync_debug_mode()
 
 

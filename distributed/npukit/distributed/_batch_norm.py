@@ -37,7 +37,11 @@ class _Synchronised(torch.autograd.Function):
 
 
 class FastSyncBatchNorm(nn.SyncBatchNorm):
-    """`torch.nn.SyncBatchNorm` with one collective each way, and no wait for the device. Batches may be empty."""
+    """Batch norm over the batches of all ranks, with the arguments of `torch.nn.SyncBatchNorm`.
+
+    It uses one collective in the forward pass and one in the backward pass, and never waits for the device. A rank's
+    batch may be empty. `num_batches_tracked` is int32.
+    """
 
     def __init__(
         self,
@@ -55,6 +59,7 @@ class FastSyncBatchNorm(nn.SyncBatchNorm):
             self.num_batches_tracked = self.num_batches_tracked.int()
 
     def forward(self, input: Tensor) -> Tensor:
+        """Normalises `input`. When training in a process group, it must be an npu tensor."""
         in_group = self.training and dist.is_initialized()
         if in_group and input.device.type != "npu":
             raise ValueError(

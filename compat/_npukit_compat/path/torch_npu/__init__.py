@@ -20,13 +20,14 @@ HiFloat8Tensor = _settings.lacking("torch_npu.HiFloat8Tensor")
 Format = _enum.IntEnum(
     "Format", {"NCHW": 0, "NHWC": 1, "ND": 2, "NC1HWC0": 3, "FRACTAL_Z": 4, "FRACTAL_NZ": 29, "NCDHW": 30}
 )
+Format.__doc__ = "The original's memory formats. Every tensor here has the format ND, whichever is asked for."
 globals().update({name: getattr(torch.ops.npu, name) for name in _ops.NAMES})
 
 _LAZY = ("contrib", "multiprocessing", "optim", "profiler", "testing", "_inductor")
 
 
 def erase_stream(tensor: torch.Tensor, stream: torch.Stream) -> None:
-    """Undoes `tensor.record_stream(stream)`."""
+    """Undoes `tensor.record_stream(stream)`, so that reuse of the tensor's memory does not wait for that stream."""
     if tensor.device.type != "npu":
         raise ValueError(f"erase_stream takes an npu tensor, but got one on {tensor.device}")
     _C.forget_stream(tensor, stream.device_index, stream.stream_id)

@@ -19,12 +19,19 @@ _raw_allocations: dict[int, torch.Tensor] = {}
 
 @dataclasses.dataclass(frozen=True)
 class DeviceProperties(devices.DeviceProperties):
+    """npukit's device properties, with the original's further fields."""
+
     cube_core_num: int
     vector_core_num: int
     uuid: uuid.UUID
 
 
 def get_device_properties(device: Device = None) -> DeviceProperties:
+    """Returns the properties of a device, by default the current one, with any NPUKIT_PROFILE applied.
+
+    They are `name`, `total_memory`, `multi_processor_count`, `host_addressable`, `dtypes` and `uuid`. The original's
+    `cube_core_num` and `vector_core_num` both equal `multi_processor_count`.
+    """
     ours = devices.get_device_properties(device)
     identity = uuid.uuid5(uuid.NAMESPACE_OID, f"{os.uname().nodename} {ours.name} {devices.index_of(device)}")
     cores = ours.multi_processor_count
@@ -32,6 +39,7 @@ def get_device_properties(device: Device = None) -> DeviceProperties:
 
 
 def get_device_capability(device: Device = None) -> tuple[int, int] | None:
+    """Returns TORCH_NPU_DEVICE_CAPABILITY as (major, minor), or None if that variable is not set."""
     devices.get_device_properties(device)
     if not (text := os.environ.get("TORCH_NPU_DEVICE_CAPABILITY")):
         return None
@@ -41,7 +49,7 @@ def get_device_capability(device: Device = None) -> tuple[int, int] | None:
 
 
 def utilization(device: Device = None) -> int:
-    """The percentage of the next 10 ms or so in which the current stream is busy."""
+    """Samples the current stream of a device for about 10 ms, and returns the percentage in which it was busy."""
     stream, busy = streams.current_stream(device), 0
     for _ in range(10):
         busy += not stream.query()
@@ -50,11 +58,11 @@ def utilization(device: Device = None) -> int:
 
 
 def ipc_collect() -> None:
-    """Shared memory goes with its last user, so there is nothing to collect."""
+    """Does nothing: shared memory is freed with its last user, so there is none to collect."""
 
 
 class ExternalStream(streams.Stream):
-    """The stream whose `npu_stream` is `stream_ptr`."""
+    """The existing npu stream whose `npu_stream` handle is `stream_ptr`. Any other pointer raises `ValueError`."""
 
     def __new__(cls, stream_ptr: int, device: Device = None) -> Any:
         found = streams.with_handle(stream_ptr, device)
@@ -69,6 +77,11 @@ class ExternalStream(streams.Stream):
 
 
 def caching_allocator_alloc(size: int, device: Device = None, stream: torch.Stream | int | None = None) -> int:
+    """Allocates `size` bytes from the caching allocator, and returns their address.
+
+    `stream` is a stream or its `npu_stream` handle, by default the current one. Free the memory with
+    `caching_allocator_delete`.
+    """
     chosen = ExternalStream(stream, device) if isinstance(stream, int) else stream
     with streams.stream(chosen):
         block = torch.empty(size, dtype=torch.uint8, device=torch.device("npu", devices.index_of(device)))
@@ -77,6 +90,7 @@ def caching_allocator_alloc(size: int, device: Device = None, stream: torch.Stre
 
 
 def caching_allocator_delete(mem_ptr: int) -> None:
+    """Frees the memory at an address that `caching_allocator_alloc` returned."""
     if _raw_allocations.pop(mem_ptr, None) is None and mem_ptr:
         raise RuntimeError(f"invalid device pointer: {mem_ptr:#x}")
 

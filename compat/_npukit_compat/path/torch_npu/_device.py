@@ -24,7 +24,7 @@ def install() -> Any:
     npu.__all__ += list(names)
     vars(npu.memory).update(_cuda_names.MEMORY)
     npu.streams.ExternalStream = _cuda_names.ExternalStream
-    npu.Stream.npu_stream = property(lambda stream: stream.native_handle)
+    npu.Stream.npu_stream = property(lambda stream: stream.native_handle, doc="The stream's handle, as an integer.")
 
     sys.modules |= {"torch.npu.utils": _utils, "torch.npu.mstx": _mstx}
     for name in [name for name in sys.modules if f"{name}.".startswith("torch.npu.")]:

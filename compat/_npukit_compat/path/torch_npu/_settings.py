@@ -17,19 +17,23 @@ _recorded: dict[str, Any] = {"jit_compile": False, "op_timeout_ms": 0}
 
 
 def lacking(name: str) -> Callable[..., NoReturn]:
+    """Returns a stand-in for a feature of the original's, which raises when it is called."""
+
     def refuse(*args: Any, **kwargs: Any) -> NoReturn:
         raise NotImplementedError(f"{name} needs the hardware, and npukit lacks it.")
 
+    refuse.__doc__ = f"Raises `NotImplementedError`: {name} needs the hardware."
     return refuse
 
 
 def check_type(name: str, value: object, kind: type) -> None:
+    """Raises `TypeError` unless the argument called `name` is a `kind`."""
     if not isinstance(value, kind):
         raise TypeError(f"{name} must be a {kind.__name__}, not {type(value).__name__}")
 
 
 class Switches:
-    """Attributes that are True or False, and change no result."""
+    """The original's boolean settings, as attributes. They can be set and read back, and change no result."""
 
     def __init__(self, **defaults: bool) -> None:
         vars(self).update(defaults)
@@ -42,24 +46,29 @@ class Switches:
 
 
 def set_compile_mode(jit_compile: bool = False) -> None:
+    """Records `jit_compile` for `is_jit_compile_false`. Unlike in the original, it has no other effect."""
     check_type("jit_compile", jit_compile, bool)
     _recorded["jit_compile"] = jit_compile
 
 
 def is_jit_compile_false() -> bool:
+    """Returns True unless the last `set_compile_mode` had `jit_compile=True`."""
     return not _recorded["jit_compile"]
 
 
 def set_option(option: dict[str, Any]) -> None:
+    """Records a dict of options for `get_option`. Unlike in the original, they have no other effect."""
     check_type("option", option, dict)
     _options.update(option)
 
 
 def get_option() -> dict[str, Any]:
+    """Returns a copy of all the options that `set_option` has recorded."""
     return dict(_options)
 
 
 def set_op_timeout_ms(ms: int) -> None:
+    """Records a timeout for `get_op_timeout_ms`. Unlike in the original, no op ever times out."""
     check_type("ms", ms, int)
     if ms < 0:
         raise ValueError(f"The timeout is {ms} ms. Choose at least 0.")
@@ -67,4 +76,5 @@ def set_op_timeout_ms(ms: int) -> None:
 
 
 def get_op_timeout_ms() -> int:
+    """Returns the milliseconds that `set_op_timeout_ms` last recorded, or 0."""
     return int(_recorded["op_timeout_ms"])

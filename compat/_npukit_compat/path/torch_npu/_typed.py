@@ -27,6 +27,7 @@ def make() -> dict[str, type]:
         on_cpu = getattr(torch, f"{kind}Tensor")
         facts = {
             "__module__": "torch.npu",
+            "__doc__": f"The legacy type of {on_cpu.dtype} tensors on npu. Call it like `torch.{kind}Tensor`.",
             "dtype": on_cpu.dtype,
             "layout": torch.strided,
             "is_cuda": False,
@@ -37,6 +38,7 @@ def make() -> dict[str, type]:
             f"torch.npu.{kind}Tensor", (), facts | {"on_cpu": on_cpu, "__qualname__": f"{kind}Tensor"}
         )
         storage = {"__module__": "torch.npu", "dtype": on_cpu.dtype, "_dtype": on_cpu.dtype}
+        storage["__doc__"] = f"The legacy type of {on_cpu.dtype} storages on npu, like `torch.{kind}Storage`."
         types[f"{kind}Storage"] = torch.storage._LegacyStorageMeta(
             f"{kind}Storage", (torch.storage._LegacyStorage,), storage
         )

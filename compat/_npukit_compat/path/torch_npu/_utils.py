@@ -8,13 +8,14 @@ OWN = ("clear_npu_overflow_flag", "get_npu_overflow_flag", "is_support_inf_nan")
 
 
 def is_support_inf_nan() -> bool:
+    """Returns True: an overflow gives an infinity or a NaN, and does not saturate."""
     return True
 
 
 def get_npu_overflow_flag() -> bool:
-    """An overflow gives an infinity, and sets no flag."""
+    """Returns False: an overflow gives an infinity, and sets no flag."""
     return False
 
 
 def clear_npu_overflow_flag() -> None:
-    """There is none to clear."""
+    """Does nothing, because there is no overflow flag."""

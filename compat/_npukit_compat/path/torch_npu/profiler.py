@@ -27,10 +27,13 @@ AiCMetrics = enum.Enum(
     "ResourceConflictRatio L2Cache MemoryAccess",
 )
 ExportType = enum.Enum("ExportType", "Text Db")
+ProfilerLevel.__doc__ = "How much detail the original collects, for `_ExperimentalConfig`. It has no effect here."
+AiCMetrics.__doc__ = "The counters that the original collects, for `_ExperimentalConfig`. It has no effect here."
+ExportType.__doc__ = "The original's file formats, for `_ExperimentalConfig`. It has no effect here."
 
 
 class _ExperimentalConfig:
-    """It asks for the hardware's counters, so it is only kept."""
+    """The original's options for the chip's performance counters. They are kept as attributes, and have no effect."""
 
     def __init__(
         self,
@@ -43,6 +46,11 @@ class _ExperimentalConfig:
 
 
 class profile(torch.profiler.profile):  # noqa: N801
+    """`torch.profiler.profile`, with keyword arguments only. The trace is torch's, not in the original's formats.
+
+    `experimental_config` has no effect, and is kept as `npu_experimental_config`.
+    """
+
     def __init__(self, *, experimental_config: _ExperimentalConfig | None = None, **options: Any) -> None:
         super().__init__(**options)
         self.npu_experimental_config = experimental_config
@@ -51,10 +59,19 @@ class profile(torch.profiler.profile):  # noqa: N801
 def schedule(
     wait: int, active: int, warmup: int = 0, repeat: int = 0, skip_first: int = 0
 ) -> Callable[[int], ProfilerAction]:
+    """Returns a schedule for `profile`. It is `torch.profiler.schedule`, with the original's order of arguments.
+
+    After `skip_first` steps, each cycle has `wait` idle steps, `warmup` discarded ones and `active` recorded ones.
+    There are `repeat` cycles, or with 0 no limit.
+    """
     return torch.profiler.schedule(wait=wait, warmup=warmup, active=active, repeat=repeat, skip_first=skip_first)
 
 
 def tensorboard_trace_handler(
     dir_name: str | None = None, worker_name: str | None = None, analyse_flag: bool = True, async_mode: bool = False
 ) -> Any:
+    """Returns an `on_trace_ready` callback that writes Chrome traces to `dir_name`, or to the working directory.
+
+    `worker_name` begins each file's name. `analyse_flag` and `async_mode` are ignored.
+    """
     return torch.profiler.tensorboard_trace_handler(os.fspath(dir_name or os.getcwd()), worker_name)

@@ -128,6 +128,20 @@ def npu_fusion_attention(
     seed: int = 0,
     offset: int = 0,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, int, int, int]:
+    """Scaled dot-product attention with `head_num` query heads. Keys and values may have fewer heads.
+
+    `input_layout` is "BSH", "SBH", "BSND", "BNSD" or "TND", for batch B, sequence S, heads N, head size D and H = N *
+    D. TND packs sequences, whose cumulative ends are `actual_seq_qlen` and `actual_seq_kvlen`. `pse` is a bias that is
+    added to the scores before `scale`, and `keep_prob` is 1 minus the dropout probability.
+
+    Without `atten_mask`, nothing is masked. With it, `sparse_mode` 0 and 1 mask where it is True. Mode 2 is causal from
+    the top left, 3 is causal from the bottom right, and 4 is a band around that diagonal, from `pre_tockens` keys
+    before it to `next_tockens` after.
+
+    Returns the output, the softmax's row maxima and row sums, an empty tensor, and 0 for each of the original's seed,
+    offset and mask length. `inner_precise`, `gen_mask_parallel`, `sync` and `softmax_layout` are ignored. Other modes,
+    `padding_mask`, `prefix`, `sink`, `dropout_mask`, `seed`, `offset`, and `pse` with TND raise `NotImplementedError`.
+    """
     refuse(
         "npu_fusion_attention",
         padding_mask=padding_mask,
@@ -177,6 +191,12 @@ def npu_prompt_flash_attention(
     num_key_value_heads: int = 0,
     sparse_mode: int = 0,
 ) -> Tensor:
+    """Attention for a prompt, which returns only the output.
+
+    Layouts and masks are those of `npu_fusion_attention`, without TND. `scale_value` multiplies the scores, and
+    `pre_tokens` and `next_tokens` bound the band of `sparse_mode` 4. `num_key_value_heads`, unless it is 0, must match
+    the key.
+    """
     q, k, v = split_heads(query, key, value, input_layout, num_heads)
     torch._check(
         num_key_value_heads in (0, k.size(1)), lambda: f"The key has {k.size(1)} heads, not {num_key_value_heads}"

@@ -17,6 +17,11 @@ activation_input activation_quant_scale activation_quant_offset"""
 def npu_moe_token_permute(
     tokens: Tensor, indices: Tensor, num_out_tokens: int | None = None, padded_mode: bool = False
 ) -> tuple[Tensor, Tensor]:
+    """Sorts tokens by expert. `indices` is [tokens] or [tokens, k], and gives the experts of each token.
+
+    Returns a row for each pair of token and expert, cut to the first `num_out_tokens` if given, and the int32 position
+    of each pair in that order, for `npu_moe_token_unpermute`. `padded_mode` raises `NotImplementedError`.
+    """
     refuse("npu_moe_token_permute", padded_mode=padded_mode)
     fits = indices.dim() in (1, 2) and indices.size(0) == tokens.size(0)
     torch._check(fits, lambda: f"indices must be [T] or [T, k] for {tokens.size(0)} tokens, but got {indices.shape}")
@@ -36,6 +41,11 @@ def npu_moe_token_unpermute(
     padded_mode: bool = False,
     restore_shape: list[int] | None = None,
 ) -> Tensor:
+    """Undoes `npu_moe_token_permute`, whose second result is `sorted_indices`.
+
+    With `probs`, of shape [tokens, k], it returns the weighted sum of each token's k rows. `restore_shape` is ignored,
+    and `padded_mode` raises `NotImplementedError`.
+    """
     refuse("npu_moe_token_unpermute", padded_mode=padded_mode)
     rows = permuted_tokens.index_select(0, sorted_indices)
     return rows if probs is None else (widened(rows).unflatten(0, probs.shape) * probs[..., None]).sum(1).to(rows.dtype)
@@ -141,6 +151,16 @@ def npu_grouped_matmul(
     output_dtype: torch.dtype | None = None,
     **quantisation: Any,
 ) -> list[Tensor]:
+    """Computes `x @ weight + bias` for each of several groups, such as experts, and returns a list of tensors.
+
+    With `group_type` -1, the lists hold one tensor for each group. With 0, `group_list` divides the rows of one matrix
+    `x`, and rows past the last group give zeros. With 2, it divides the inner dimension. The default is 0 if there is a
+    `group_list`, and -1 otherwise.
+
+    `group_list` holds cumulative ends, or sizes if `group_list_type` is 1. If it is on the device, the op waits for it.
+    `split_item` 0 and 1 return a tensor for each group, and 2 and 3 return one tensor for all. The quantisation
+    arguments and `act_type` raise `NotImplementedError`.
+    """
     refuse("npu_grouped_matmul", **{name: value or None for name, value in quantisation.items()})
     group_type = group_type if group_type is not None else -1 if group_list is None else 0
     for name, value, choices in [

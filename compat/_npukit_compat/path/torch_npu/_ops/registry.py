@@ -31,6 +31,7 @@ def operator(schema: str, *aliases: str, multiplies: bool = False, overload: str
             _library.define((whole := f"{name}.{overload}".rstrip(".")) + schema)
             _library.impl(whole, function, "CompositeImplicitAutograd")
             _library.impl(whole, under_autocast, "AutocastPrivateUse1")
+            getattr(torch.ops.npu, name).__doc__ = function.__doc__
             NAMES.add(name)
         return function
 

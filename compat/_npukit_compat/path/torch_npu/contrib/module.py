@@ -18,15 +18,15 @@ class _CountsInInt32(nn.modules.batchnorm._BatchNorm):
 
 
 class FastBatchNorm1d(_CountsInInt32, nn.BatchNorm1d):
-    pass
+    """`torch.nn.BatchNorm1d` with an int32 `num_batches_tracked`. Here it runs the same kernels."""
 
 
 class FastBatchNorm2d(_CountsInInt32, nn.BatchNorm2d):
-    pass
+    """`torch.nn.BatchNorm2d` with an int32 `num_batches_tracked`. Here it runs the same kernels."""
 
 
 class FastBatchNorm3d(_CountsInInt32, nn.BatchNorm3d):
-    pass
+    """`torch.nn.BatchNorm3d` with an int32 `num_batches_tracked`. Here it runs the same kernels."""
 
 
 def __getattr__(name: str) -> Any:

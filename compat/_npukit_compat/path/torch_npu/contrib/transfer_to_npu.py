@@ -121,6 +121,8 @@ def _precision_and_profiles() -> None:
 
 
 class ProcessGroupNCCL:
+    """Stands in for torch's class, so that code can create its `Options`."""
+
     class Options:
         """NCCL's settings change no result, so they are kept and not used."""
 

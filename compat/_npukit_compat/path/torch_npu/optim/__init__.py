@@ -19,20 +19,20 @@ __all__ = [
 
 
 class NpuFusedSGD(Fused, torch.optim.SGD):
-    pass
+    """`torch.optim.SGD` with `clip_grad_norm_fused_`. On npu it defaults to `fused=True`."""
 
 
 class NpuFusedAdam(Fused, torch.optim.Adam):
-    pass
+    """`torch.optim.Adam` with `clip_grad_norm_fused_`. On npu it defaults to `fused=True`."""
 
 
 class NpuFusedAdamW(Fused, torch.optim.AdamW):
-    pass
+    """`torch.optim.AdamW` with `clip_grad_norm_fused_`. On npu it defaults to `fused=True`."""
 
 
 class NpuFusedAdadelta(Fused, torch.optim.Adadelta):
-    pass
+    """`torch.optim.Adadelta` with `clip_grad_norm_fused_`. Torch has no fused kernel for it."""
 
 
 class NpuFusedRMSprop(Fused, torch.optim.RMSprop):
-    pass
+    """`torch.optim.RMSprop` with `clip_grad_norm_fused_`. Torch has no fused kernel for it."""

@@ -10,8 +10,10 @@ Group = dict[str, Any]
 
 
 class Fused(torch.optim.Optimizer):
+    """Adds the methods and defaults of the original's fused optimizers to a torch optimizer."""
+
     def add_param_group(self, param_group: Group) -> None:
-        """Takes torch's fused kernel where there is one, unless the caller has chosen."""
+        """Adds a group. It uses torch's fused kernel if there is one, unless `fused` or `foreach` has been set."""
         super().add_param_group(param_group)
         is_open = param_group.get("fused", False) is None and param_group["foreach"] is None
         if (
@@ -22,16 +24,18 @@ class Fused(torch.optim.Optimizer):
             param_group["fused"] = True
 
     def zero_grad(self, set_to_none: bool = False) -> None:
+        """Fills the gradients with zeros. Unlike in torch, `set_to_none` defaults to False."""
         super().zero_grad(set_to_none)
 
     def clip_grad_norm_fused_(self, max_norm: float, norm_type: float = 2) -> Tensor:
+        """Scales all gradients in place to a total norm of at most `max_norm`. Returns the norm before that."""
         return torch.nn.utils.clip_grad_norm_(
             [p for group in self.param_groups for p in group["params"]], max_norm, norm_type
         )
 
 
 class Stepwise(Fused):
-    """An optimizer that is written for one parameter."""
+    """An optimizer that updates one parameter at a time."""
 
     def __init__(self, params: Any, **defaults: Any) -> None:
         for name, value in defaults.items():
@@ -42,13 +46,15 @@ class Stepwise(Fused):
         super().__init__(params, defaults)
 
     def prepare(self) -> None:
-        """Comes before the updates of a step."""
+        """A hook for subclasses, which `step` calls once before it updates any parameter."""
 
     def update(self, parameter: Tensor, grad: Tensor, state: dict[str, Any], group: Group) -> None:
+        """Updates one parameter and its state in place. `step` calls this, and each subclass defines it."""
         raise NotImplementedError
 
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Updates each parameter that has a gradient. Calls `closure` first, if given, and returns its loss."""
         loss = closure and torch.enable_grad()(closure)()
         self.prepare()
         for group in self.param_groups:

@@ -19,6 +19,13 @@ def moments(state: dict[str, Any], grad: Tensor, betas: Betas, averages: bool = 
 
 
 class NpuFusedLamb(Stepwise):
+    """LAMB: Adam whose step for each parameter is scaled by a trust ratio, the parameter's norm over the step's.
+
+    The arguments are those of timm's `Lamb`. Gradients are first clipped to a total norm of `max_grad_norm`.
+    `grad_averaging` weights a new gradient by 1 - beta1 instead of 1. `trust_clip` limits the ratio to 1. Without
+    `always_adapt`, the ratio applies only where there is weight decay.
+    """
+
     def __init__(
         self,
         params: Any,
@@ -35,11 +42,13 @@ class NpuFusedLamb(Stepwise):
         super().__init__(**arguments(locals()))
 
     def prepare(self) -> None:
+        """Finds the factor by which the gradients' total norm exceeds `max_grad_norm`."""
         grads = [p.grad for group in self.param_groups for p in group["params"] if p.grad is not None]
         limit = self.defaults["max_grad_norm"]
         self._excess = (torch.nn.utils.get_total_norm(grads) / limit).clamp(min=1) if limit and grads else 1
 
     def update(self, parameter: Tensor, grad: Tensor, state: dict[str, Any], group: Group) -> None:
+        """Applies one LAMB step to one parameter."""
         first, second = moments(state, grad / self._excess, group["betas"], group["grad_averaging"])
         bias1, bias2 = (1 - beta ** state["step"] if group["bias_correction"] else 1 for beta in group["betas"])
         direction = first / bias1 / ((second / bias2).sqrt() + group["eps"]) + group["weight_decay"] * parameter
@@ -51,6 +60,12 @@ class NpuFusedLamb(Stepwise):
 
 
 class NpuFusedAdamP(Stepwise):
+    """AdamP: Adam that removes the part of a step that would only grow a scale-invariant weight.
+
+    The arguments are those of timm's `AdamP`. A weight counts as scale-invariant if its cosine similarity with its
+    gradient is below `delta` over the square root of its length. Its weight decay is then multiplied by `wd_ratio`.
+    """
+
     def __init__(
         self,
         params: Any,
@@ -65,6 +80,7 @@ class NpuFusedAdamP(Stepwise):
         super().__init__(**arguments(locals()))
 
     def update(self, parameter: Tensor, grad: Tensor, state: dict[str, Any], group: Group) -> None:
+        """Applies one AdamP step to one parameter."""
         (beta1, beta2), eps, decay = group["betas"], group["eps"], group["weight_decay"]
         first, second = moments(state, grad, group["betas"])
         direction = (grad.lerp(first, beta1) if group["nesterov"] else first) / (
@@ -96,7 +112,12 @@ SCHEDULES: dict[str, Callable[[float, float], float]] = {
 
 
 class NpuFusedBertAdam(Stepwise):
-    """Adam with no correction of its bias, with each gradient clipped, and with a schedule of its own."""
+    """BERT's Adam: no bias correction, decoupled weight decay, and a built-in learning rate schedule.
+
+    `t_total` is the number of steps, or -1 for a constant rate, and `warmup` is the fraction of them that warms up.
+    `schedule` is "warmup_linear", "warmup_constant", "warmup_cosine" or "warmup_poly". `b1`, `b2` and `e` are Adam's
+    betas and epsilon. Each gradient is clipped separately to a norm of `max_grad_norm`, if that is positive.
+    """
 
     def __init__(
         self,
@@ -116,6 +137,7 @@ class NpuFusedBertAdam(Stepwise):
         super().__init__(**arguments(locals()))
 
     def update(self, parameter: Tensor, grad: Tensor, state: dict[str, Any], group: Group) -> None:
+        """Applies one step to one parameter, at the scheduled learning rate."""
         if group["max_grad_norm"] > 0:
             grad = grad * (group["max_grad_norm"] / (grad.norm() + 1e-6)).clamp(max=1)
         first, second = moments(state, grad, (group["b1"], group["b2"]))
@@ -126,7 +148,11 @@ class NpuFusedBertAdam(Stepwise):
 
 
 class NpuFusedRMSpropTF(Stepwise):
-    """RMSprop as in TensorFlow: the mean square starts at 1, and `eps` is under the root."""
+    """RMSprop as in TensorFlow: the mean square starts at 1, and `eps` is added under the square root.
+
+    The arguments are those of timm's `RMSpropTF`. `decoupled_decay` applies weight decay to the parameter instead of
+    the gradient. `lr_in_momentum` multiplies by the learning rate before the momentum buffer instead of after it.
+    """
 
     def __init__(
         self,
@@ -143,6 +169,7 @@ class NpuFusedRMSpropTF(Stepwise):
         super().__init__(**arguments(locals()))
 
     def update(self, parameter: Tensor, grad: Tensor, state: dict[str, Any], group: Group) -> None:
+        """Applies one RMSprop step to one parameter."""
         rate, weight = group["lr"], 1 - group["alpha"]
         if group["decoupled_decay"]:
             parameter.mul_(1 - rate * group["weight_decay"])

@@ -16,10 +16,12 @@ def _varying(keyword: str, values: tuple[Any, ...]) -> Callable[[Any], Any]:
 
 
 def Dtypes(*dtypes: Any) -> Callable[[Any], Any]:
+    """Marks a test to run once for each of these values of its `dtype` argument. See `instantiate_tests`."""
     return _varying("dtype", dtypes)
 
 
 def Formats(*formats: Any) -> Callable[[Any], Any]:
+    """Marks a test to run once for each of these values of its `npu_format` argument. See `instantiate_tests`."""
     return _varying("npu_format", formats)
 
 
@@ -33,6 +35,10 @@ def _bound(test: Any, keywords: dict[str, Any]) -> Any:
 
 
 def instantiate_tests(cls: Any = None) -> Any:
+    """A class decorator that replaces each test with one for each combination of its `Dtypes` and `Formats`.
+
+    A test that has a `device` argument gets "npu".
+    """
     if cls is None:
         return instantiate_tests
     for name, test in [(name, test) for name, test in vars(cls).items() if name.startswith("test") and callable(test)]:

@@ -16,6 +16,7 @@ NUMERIC = (torch.Tensor, np.ndarray, np.generic, Number)
 
 
 def run_tests() -> None:
+    """Runs the tests of the main module, with `unittest.main`."""
     unittest.main()
 
 
@@ -41,14 +42,21 @@ def _is_sequence(value: Any) -> bool:
 
 
 class TestCase(expecttest.TestCase):
+    """A test case whose assertions compare tensors on any device, NumPy arrays and numbers with one another.
+
+    `precision` is the default absolute tolerance of `assertEqual`, and `exact_dtype` makes it compare dtypes too.
+    """
+
     precision = 1e-5
     exact_dtype = False
 
     @classmethod
     def setUpClass(cls) -> None:
+        """Makes device 0 current."""
         torch.get_device_module("npu").set_device(0)
 
     def setUp(self) -> None:
+        """Seeds the generators of torch, Python and NumPy with a fixed seed."""
         for seed in (torch.manual_seed, random.seed, np.random.seed):
             seed(SEED)
 
@@ -61,7 +69,10 @@ class TestCase(expecttest.TestCase):
         allow_inf: bool = False,
         exact_dtype: bool | None = None,
     ) -> None:
-        """Within an absolute tolerance, through containers. Equal infinities are equal, whatever `allow_inf` says."""
+        """Fails unless `x` and `y` are equal within the absolute tolerance `prec`, inside sequences and dicts too.
+
+        NaN equals NaN, and equal infinities are equal whatever `allow_inf` says.
+        """
         if isinstance(prec, str):
             prec, message = None, prec
         if isinstance(x, Mapping) and isinstance(y, Mapping):
@@ -91,6 +102,7 @@ class TestCase(expecttest.TestCase):
         )
 
     def assertNotEqual(self, x: Any, y: Any, prec: Any = None, message: str = "") -> None:
+        """Fails if `assertEqual` would pass."""
         with self.assertRaises(AssertionError, msg=prec if isinstance(prec, str) else message or "they are equal"):
             self.assertEqual(x, y, prec)
 
@@ -103,7 +115,11 @@ class TestCase(expecttest.TestCase):
         auto_trans_dtype: bool = False,
         message: str | None = None,
     ) -> None:
-        """At most the fraction `prec` of the elements differs by more than `prec`, absolutely or else relatively."""
+        """Asserts that at most the fraction `prec` of the elements differs by more than `prec`.
+
+        The check passes if that holds for either the absolute or the relative differences. `prec16` replaces `prec` for
+        float16 and bfloat16. Shapes and dtypes must match, but `auto_trans_dtype` first casts `x` to the dtype of `y`.
+        """
         if _is_sequence(x) and _is_sequence(y):
             super().assertEqual(len(x), len(y), message)
             for ours, theirs in zip(x, y, strict=True):

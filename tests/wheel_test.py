@@ -5,6 +5,8 @@ import re
 import subprocess
 import sys
 import sysconfig
+import zipfile
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -30,6 +32,17 @@ def wheels_in(variable):
     return [Runfiles.Create().Rlocation(path) for path in os.environ[variable].split()]
 
 
+def wheel_of(name):
+    wheels = wheels_in("WHOLE_WHEEL") + wheels_in("COMPONENT_WHEELS")
+    (path,) = [path for path in wheels if Path(path).name.startswith(f"{name}-")]
+    return path
+
+
+def distribution_of(name):
+    (info,) = [path for path in zipfile.Path(wheel_of(name)).iterdir() if path.name.endswith(".dist-info")]
+    return metadata.PathDistribution(info)
+
+
 @pytest.fixture(scope="module", params=["WHOLE_WHEEL", "COMPONENT_WHEELS"])
 def run(request, tmp_path_factory):
     return installed(
@@ -45,12 +58,12 @@ def installed(wheels, root):
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     (packages / "torch").symlink_to(Path(sysconfig.get_path("purelib"), "torch"))
 
-    def run(program, *arguments, **variables):
+    def run(program, *arguments, status=0, **variables):
         environment = ENVIRONMENT | {"PATH": f"{root}/bin:/usr/bin:/bin"} | variables
         result = subprocess.run(
             [root / "bin" / program, *arguments], env=environment, cwd=root, capture_output=True, text=True
         )
-        assert result.returncode == 0, result.stderr
+        assert result.returncode == status, result.stderr
         return result
 
     return run
@@ -58,7 +71,7 @@ def installed(wheels, root):
 
 def test_installing_leaves_torch_as_it_was(run):
     result = run("python", "-c", TORCH_STATE)
-    modules = ["_npukit", "_npukit.affinity", "_npukit.autoload"]
+    modules = ["_npukit", "_npukit.affinity", "_npukit_torch", "_npukit_torch.autoload"]
     assert (result.stdout, result.stderr) == (f"privateuseone False False None {modules}\n", "")
 
 
@@ -91,6 +104,32 @@ def test_compat_loads_with_torch_and_yields_to_the_original(tmp_path):
     (original / "__init__.py").touch()
     result = run("python", "-c", TORCH_NPU)
     assert result.stdout == "True False\n" and "The original torch_npu is installed" in result.stderr
+
+
+def test_core_alone_has_its_commands_and_names_the_wheel_of_bench(tmp_path):
+    run = installed([wheel_of("npukit_core")], tmp_path)
+    assert "--prompt" in run("npukit", "demo", "--help").stdout
+    assert "--markdown" in run("npukit", "ops", "--help").stdout
+    assert "needs the wheel npukit-bench" in run("npukit", "bench", status=1).stderr
+
+
+def test_bench_ships_with_its_loops(run):
+    assert "bandwidth" in run("npukit", "bench", "gelu-1kb", "--rounds", "1").stdout
+
+
+def test_the_extras_lead_to_what_their_commands_import():
+    for_bench = {f'{name}; extra == "bench"' for name in ("onnx", "onnxruntime", "transformers>=5")}
+    for_demo = 'transformers>=5; extra == "demo"'
+    whole = distribution_of("npukit").requires
+    assert {*for_bench, for_demo} <= set(whole)
+    assert [requirement for requirement in whole if requirement.startswith("npukit")] == []
+    assert {'npukit-bench[bench]; extra == "bench"', for_demo} <= set(distribution_of("npukit_core").requires)
+    assert for_bench <= set(distribution_of("npukit_bench").requires)
+
+
+def test_distributed_requires_exactly_its_core():
+    version = distribution_of("npukit_core").version
+    assert distribution_of("npukit_distributed").requires == [f"npukit-core=={version}"]
 
 
 def test_import_torch_never_fails(run):

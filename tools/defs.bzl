@@ -41,7 +41,20 @@ def text_file(name, out, lines):
     """Writes `lines` to `out`."""
     native.genrule(name = name, outs = [out], cmd = "cat > $@ <<'END'\n{}\nEND".format("\n".join(lines)))
 
-def component(name, version, summary, srcs, data = [], core_versions = None, requires = [], entry_points = {}, extras = {}, own_wheel_only = []):
+def component(
+        name,
+        version,
+        summary,
+        srcs,
+        data = [],
+        deps = [],
+        core_versions = None,
+        version_module = None,
+        requires = [],
+        entry_points = {},
+        extras = {},
+        own_wheel_only = [],
+        own_wheel_entry_points = {}):
     """Declares a component's py_library `name`, its `:contents` and its `:wheel`.
 
     Args:
@@ -50,19 +63,22 @@ def component(name, version, summary, srcs, data = [], core_versions = None, req
       summary: One line.
       srcs: Python files, installed at their paths in the package.
       data: Other files, likewise.
-      core_versions: For a package above core, the first version of core that it works with, and the first that it
-        does not. It gets npukit.NAME._version, and core calls its npukit.NAME._registration.register.
+      deps: For the py_library.
+      core_versions: The first version of core that it works with, and the first that it does not. They become a
+        requirement of the wheel, and the py_library depends on core.
+      version_module: With core_versions, the path of a Python file to write, with VERSION and CORE_VERSIONS.
       requires: For wheel_contents.
-      entry_points: Likewise.
+      entry_points: Likewise. They are how core finds the component.
       extras: Likewise.
       own_wheel_only: Files that the wheel of all components leaves out, and the py_library too.
+      own_wheel_entry_points: Entry points that those two leave out.
     """
     if core_versions:
         lines = ["VERSION = " + repr(version), "CORE_VERSIONS = " + repr(core_versions)]
-        text_file("version", "npukit/{}/_version.py".format(name), lines)
+        text_file("version", version_module, lines)
         srcs = srcs + [":version"]
+        deps = deps + ["//core"]
         requires = requires + ["npukit-core>={},<{}".format(*core_versions)]
-        entry_points = entry_points | {"npukit.components": ["{0} = npukit.{0}._registration:register".format(name)]}
 
     # What pip would write, so that Bazel's tests find the entry points too.
     folder = "npukit_{}-{}.dist-info/".format(name, version)
@@ -72,7 +88,6 @@ def component(name, version, summary, srcs, data = [], core_versions = None, req
     installed = [":metadata", ":entry_points"]
 
     public = ["//visibility:public"]
-    deps = ["//core"] if core_versions else []
     native.py_library(name = name, srcs = srcs, data = data + installed, imports = ["."], deps = deps, visibility = public)
     wheel_contents(
         name = "contents",
@@ -82,7 +97,7 @@ def component(name, version, summary, srcs, data = [], core_versions = None, req
         extras = extras,
         visibility = public,
     )
-    wheel_contents(name = "own_contents", srcs = own_wheel_only)
+    wheel_contents(name = "own_contents", srcs = own_wheel_only, entry_points = own_wheel_entry_points)
     wheel(
         name = "wheel",
         contents = [":contents", ":own_contents"],

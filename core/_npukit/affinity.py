@@ -50,6 +50,7 @@ def unbound(cores: set[int]) -> set[int]:
 
 
 def allowed() -> set[int]:
+    """The cores that the calling thread could use if OpenMP had not bound it."""
     return unbound(os.sched_getaffinity(0))
 
 

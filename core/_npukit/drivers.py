@@ -12,6 +12,7 @@ HOST = Path(__file__).parent / "lib" / "libnpukit_host.so"
 
 
 def names() -> list[str]:
+    """The installed drivers, as NPUKIT_DRIVER names them."""
     return ["host", *sorted(entry_points(group=GROUP).names - {"host"})]
 
 

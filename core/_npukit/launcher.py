@@ -26,10 +26,12 @@ def _find() -> int:
 
 
 def started_with(variable: str) -> bool:
+    """Whether the variable was set when the launcher itself started."""
     return _started_with(_find(), variable)
 
 
 def cores() -> set[int]:
+    """The cores that the launcher may use. Empty if they cannot be read."""
     with suppress(OSError):
         return affinity.unbound(os.sched_getaffinity(_find()))
     return set()

@@ -48,6 +48,8 @@ _BRIEF.maxlist = 20
 
 @dataclass(frozen=True)
 class Profile:
+    """The limits that the runtime puts on a driver's devices."""
+
     name: str
     memory: int = 0  # All that the device has.
     without_dtypes: tuple[str, ...] = ()

@@ -10,15 +10,18 @@ from typing import Any
 from _npukit import runtime
 
 MOST_ROWS = 15
-LIBRARIES = {"torch", "npukit", "_npukit", "torch_npu"}
+# The packages whose frames are passed over, to find the user's line. A frontend adds its own.
+LIBRARIES = {"torch", "npukit", "_npukit"}
 
 
 def is_library(filename: str) -> bool:
+    """Whether a source file is Python's own or belongs to one of `LIBRARIES`."""
     folders = (getattr(sys.modules.get(name), "__path__", []) for name in LIBRARIES)
     return filename.startswith(("<frozen", *(folder + os.sep for found in folders for folder in found)))
 
 
 def shortened(path: Path) -> Path:
+    """The path relative to the working directory, if it is below that."""
     with suppress(ValueError, FileNotFoundError):  # It is elsewhere, or the working directory has been deleted.
         return path.relative_to(Path.cwd())
     return path
@@ -33,6 +36,7 @@ def caller(frames: list[dict[str, Any]]) -> str:
 
 
 def section(title: str, rows: list[tuple[str, list[Any], int, int]], has_callers: bool = True) -> list[str]:
+    """The lines of one table. A row is a name, a stack, a count and nanoseconds; the slowest come first."""
     totals: dict[str, list[int]] = defaultdict(lambda: [0, 0])
     for name, frames, count, nanoseconds in rows:
         total = totals[f"{name}, at {caller(frames)}" if has_callers else name]
@@ -45,6 +49,7 @@ def section(title: str, rows: list[tuple[str, list[Any], int, int]], has_callers
 
 
 def show() -> None:
+    """Prints the report on stderr, unless the device was never started."""
     if not runtime.is_running():
         return
     report = runtime.report()

@@ -19,6 +19,8 @@ ALIASES: dict[str, str] = {}
 
 @dataclass(frozen=True)
 class Settings:
+    """The checked values of the NPUKIT_ variables, as the runtime reads them."""
+
     driver: str
     devices: int
     threads: int
@@ -126,6 +128,7 @@ def _profile() -> profiles.Profile | None:
 
 
 def from_environment() -> Settings:
+    """Reads the variables. Raises ValueError for a bad value, and DriverError for a driver that is not there."""
     visible = _visible_devices()
     ranks = _count("LOCAL_WORLD_SIZE", MAX_THREADS) or 1
     return Settings(

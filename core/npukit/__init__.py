@@ -10,14 +10,11 @@ if _working_directory.stops_import():
 # Under Bazel each component is its own sys.path entry; wheels share a directory.
 __path__ = _pkgutil.extend_path(__path__, __name__)
 
-from _npukit import compat as _compat
 from _npukit import runtime as _runtime
 from _npukit.version import VERSION as __version__
 from npukit import _registration
 
 __all__ = ["__version__", "fallback_counts", "launch_counts", "reset_counts", "split_counts"]
-
-_registration.register()
 
 
 def fallback_counts() -> dict[str, int]:
@@ -40,4 +37,5 @@ def reset_counts() -> None:
     _runtime.reset_counts()
 
 
-_compat.load()
+# Last, so that the packages that this loads can use all of the above.
+_registration.register()

@@ -1,3 +1,5 @@
+"""`python -m npukit`, which is the `npukit` command."""
+
 import sys
 
 from _npukit.cli import main

@@ -1,83 +1,56 @@
-"""Finds the packages above core through their entry points, and names the wheel of one that is missing."""
+"""Loads the packages above core through their entry points, and remembers why one of them is unusable.
+
+An entry point is a function with no arguments, which is called once, when the device has been registered.
+"""
 
 import warnings
 from importlib import metadata
-from typing import Any, NoReturn
 
-import torch
+# Every release of a component calls it from here, so that one of another version gets a clear message too.
+from _npukit.core_version import check_core
 
-from _npukit.version import VERSION
+__all__ = ["COMPONENTS", "FRONTENDS", "check_core", "explain", "is_missing", "load"]
 
-NAMES = ("amp", "inductor", "distributed")
+# The group of those that add a feature to the device, such as autocast.
+COMPONENTS = "npukit.components"
+# The group of those that put another API over the device. They load last, when every feature or its stand-in is there.
+FRONTENDS = "npukit.frontends"
 
-# Why each of the components that did not load is unusable.
-_problems: dict[str, str] = {}
-_refusals = torch.library.Library("_", "IMPL")
+_found: set[str] = set()
+_load_errors: dict[str, str] = {}
 
 
-def check_core(name: str, versions: tuple[str, str]) -> None:
-    """Raises unless core's version is at least the first of these, and below the second."""
-    least, found, beyond = ([int(part) for part in text.split(".")] for text in (versions[0], VERSION, versions[1]))
-    if not least <= found < beyond:
-        raise ImportError(f"npukit-{name} needs npukit-core>={versions[0]},<{versions[1]}, but {VERSION} is installed")
+def _wheel_of(entry: metadata.EntryPoint) -> str:
+    """The name to show a user. The wheel `npukit` holds every one of our own packages, so its name would not tell."""
+    if entry.dist is None or entry.dist.name == "npukit":
+        return f"npukit-{entry.name}"
+    return entry.dist.name
+
+
+def load(group: str) -> None:
+    """Calls the group's entry points in the order of their names, whichever order they were installed in.
+
+    One that raises ImportError or OSError gets a warning, since the device is of use without it.
+    """
+    entries = metadata.entry_points(group=group)
+    _found.update(entries.names)
+    for name in sorted(entries.names):
+        entry = entries[name]
+        try:
+            register = entry.load()
+            register()
+        except (ImportError, OSError) as error:
+            _load_errors[name] = str(error)
+            warnings.warn(f"{_wheel_of(entry)} did not load: {error}", stacklevel=1)
 
 
 def is_missing(name: str) -> bool:
-    return name in _problems
+    """Whether the component with this entry-point name is not installed, or did not load."""
+    return name not in _found or name in _load_errors
 
 
 def explain(feature: str, name: str) -> str:
-    return f"{feature} needs the wheel npukit-{name}, which {_problems[name]}."
-
-
-def _refuse_autocast(*args: Any, **kwargs: Any) -> NoReturn:
-    raise NotImplementedError(explain('torch.autocast("npu")', "amp"))
-
-
-def _refuse_group(*args: Any) -> NoReturn:
-    raise NotImplementedError(explain("A process group for npu", "distributed") + ' For the CPU, name "gloo".')
-
-
-class MissingCompiler:
-    """Stands for each class that Inductor asks a device for."""
-
-    supports_caching = False
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        raise NotImplementedError(explain("torch.compile for npu", "inductor"))
-
-    @classmethod
-    def create(cls, *args: Any) -> "MissingCompiler":
-        return cls()
-
-
-def missing_compiler() -> type[MissingCompiler]:
-    from torch._inductor.codegen import common
-
-    # A graph with no loop looks for these before it uses any of the classes.
-    common.register_device_op_overrides("npu", common.DeviceOpOverrides())
-    return MissingCompiler
-
-
-def compile_graph(graph: Any, inputs: Any, mode: str | None = None, options: dict[str, Any] | None = None) -> Any:
-    """`torch.compile(backend="npu")`."""
-    if is_missing("inductor"):
-        MissingCompiler()
-    return torch._TorchCompileInductorWrapper(mode, options, None)(graph, inputs)
-
-
-def load() -> None:
-    found = metadata.entry_points(group="npukit.components")
-    for name in NAMES:
-        if name not in found.names:
-            _problems[name] = "is not installed"
-            continue
-        try:
-            found[name].load()()
-        except (ImportError, OSError) as error:  # The device is of use without it.
-            _problems[name] = f"did not load: {error}"
-            warnings.warn(f"npukit-{name} {_problems[name]}", stacklevel=1)
-    if is_missing("amp"):
-        _refusals.fallback(_refuse_autocast, "AutocastPrivateUse1")
-    if is_missing("distributed") and torch.distributed.is_available():
-        torch.distributed.Backend.register_backend("npuccl", _refuse_group, devices=["npu"])
+    """The error message for a feature whose component is missing."""
+    if name in _load_errors:
+        return f"{feature} needs the wheel npukit-{name}, which did not load: {_load_errors[name]}."
+    return f"{feature} needs the wheel npukit-{name}, which is not installed."

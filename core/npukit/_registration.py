@@ -10,20 +10,24 @@ from torch.utils import backend_registration
 
 from _npukit import affinity
 from _npukit.version import TORCH_VERSION
+from npukit import _components, _stand_ins
 
 
-def register() -> None:
+def _check_torch() -> None:
     if torch.__version__.partition("+")[0] != TORCH_VERSION:
         raise ImportError(
             f"This npukit is built for torch {TORCH_VERSION}, but {torch.__version__} is installed. "
             f"Run: pip install torch=={TORCH_VERSION}"
         )
-    if (holder := torch._C._get_privateuse1_backend_name()) != "privateuseone":
+    holder = torch._C._get_privateuse1_backend_name()
+    if holder != "privateuseone":
         raise ImportError(
             f'npukit cannot register: torch has one slot for a device plug-in, and "{holder}" holds it. '
             "Uninstall that plug-in, or set TORCH_DEVICE_BACKEND_AUTOLOAD=0 and do not import it."
         )
-    affinity.tell_children()
+
+
+def _register_device() -> None:
     # Torch fails on a device that has its name before it has its C++ hooks.
     importlib.import_module("npukit._C")
     backend_registration.rename_privateuse1_backend("npu")
@@ -35,8 +39,21 @@ def register() -> None:
     for name in ("_dlpack", "_exit", "_nested", "_sharing"):
         importlib.import_module(f"npukit.{name}").register()
     backend_registration.generate_methods_for_privateuse1_backend(for_storage=True)
+
+
+def _start_debugging_tools() -> None:
     if os.environ.get("NPUKIT_SANITIZER", "").strip() == "1":
         importlib.import_module("npukit._C").watch_pinned_memory()
     if os.environ.get("NPUKIT_REPORT", "").strip() == "1":
         atexit.register(importlib.import_module("_npukit.report").show)
-    importlib.import_module("npukit._components").load()
+
+
+def register() -> None:
+    """Registers `npu` and `torch.npu`, and then loads the packages above core. Raises ImportError if it cannot."""
+    _check_torch()
+    affinity.tell_children()
+    _register_device()
+    _start_debugging_tools()
+    _components.load(_components.COMPONENTS)
+    _stand_ins.register()
+    _components.load(_components.FRONTENDS)

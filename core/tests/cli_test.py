@@ -1,38 +1,21 @@
 """The `npukit` command, without a network."""
 
-import json
 import os
 import re
 import shlex
 import signal
 import sys
 from pathlib import Path
-from xml.etree import ElementTree
 
 import pytest
 from runfiles import Runfiles
 
 from _npukit import drivers
-from _npukit.bench import measuring
-from _npukit.bench.cases import GROUPS
-from _npukit.bench.report import means
-from _npukit.commands import CommandError
+from core.tests.command import CLOSE_THE_PIPE, MAIN, check_refusal, npukit
 from core.tests.support import run_python
 
-MAIN = "from _npukit.cli import main; sys.exit(main())"
 NPUKIT = [sys.executable, "-c", f"import sys; {MAIN}"]
 NOT_UTF8 = os.fsdecode(b"caf\xe9")
-CLOSE_THE_PIPE = "import os; reader, writer = os.pipe(); os.dup2(writer, 1); os.close(reader)"
-
-
-def npukit(*arguments, before="", **variables):
-    code = f"import sys; {before or 'pass'}; {MAIN}"
-    return run_python("-c", code, *arguments, **variables)
-
-
-def check_refusal(result, message):
-    assert result.returncode == 1
-    assert result.stderr.startswith(f"npukit: {message}") and result.stderr.count("\n") == 1
 
 
 def test_info_needs_no_torch(tmp_path):
@@ -56,11 +39,6 @@ def test_run_sets_the_variables_and_keeps_the_arguments_and_the_status():
         (["run", "--devices", "many", "true"], 'NPUKIT_DEVICES is "many"'),
         (["run", "--fallback", "eror", "true"], 'NPUKIT_FALLBACK is "eror"'),
         (["run", "--driver", "nothing", "true"], 'NPUKIT_DRIVER is "nothing"'),
-        (["bench", "mul"], 'There is no case "mul". Choose among all, models'),
-        (["bench", "float16"], "Cannot run float16: it needs the wheel npukit-amp"),
-        (["bench", "collectives"], "Cannot run all-reduce-4kb: it needs the wheel npukit-distributed"),
-        (["bench", "add", "--chart", "/no/such/file.svg"], "Cannot write /no/such/file.svg"),
-        (["bench", "--json", "/no/such/file.json"], "Cannot write /no/such/file.json"),
         (["demo", "--prompt", " "], "--prompt is empty"),
         (["demo", "--prompt", NOT_UTF8], "--prompt is not UTF-8"),
         (["run", "--devices", NOT_UTF8, "true"], r'NPUKIT_DEVICES is "caf\xe9"'),
@@ -115,7 +93,7 @@ def test_the_module_names_a_deleted_working_directory(tmp_path):
 
 
 @pytest.mark.parametrize("unbuffered", ["", "1"])
-@pytest.mark.parametrize("arguments", [["info"], ["bench", "--list"], ["conform", "--only", "memory.*"]])
+@pytest.mark.parametrize("arguments", [["info"], ["conform", "--only", "memory.*"]])
 def test_a_closed_pipe_ends_a_command_quietly(arguments, unbuffered):
     result = npukit(*arguments, before=CLOSE_THE_PIPE, PYTHONUNBUFFERED=unbuffered)
     assert (result.returncode, result.stderr) == (128 + signal.SIGPIPE, "")
@@ -144,35 +122,6 @@ def test_demo_falls_back_to_the_built_in_model(before, advice, tmp_path):
 def test_demo_refuses_a_folder_without_a_model(tmp_path):
     result = npukit("demo", "--model", tmp_path)
     assert result.returncode == 1 and f'npukit: Cannot load the model "{tmp_path}"' in result.stderr
-
-
-def test_bench_reports_ratios(tmp_path):
-    report, chart = tmp_path / "report.json", tmp_path / "chart.svg"
-    result = npukit("bench", "add", "matmul-1kb", "softmax-64kb", "--rounds", 3, "--json", report, "--chart", chart)
-    assert re.search(r"add, 16 elements +cpu +[\d.]+ us +[\d.]+ us +[\d.]+x", result.stdout), result.stderr
-    cases = json.loads(report.read_text())["cases"]
-    peers = {name: list(case["peers"]) for name, case in cases.items()}
-    assert peers == {"add": ["cpu"], "matmul-1kb": ["cpu", "peak"], "softmax-64kb": ["cpu", "bandwidth"]}
-    seconds = cases["add"]["seconds"]
-    ratios = sorted(cpu / npu for cpu, npu in zip(seconds["cpu"], seconds["npu"], strict=True))
-    assert cases["add"]["peers"]["cpu"]["speedup"] == ratios[1]
-    assert cases["add"]["memory"]["npu"] > 50 << 20
-    assert {"add, 16 elements", "bandwidth", f"{ratios[1]:.2f}x"} <= set(ElementTree.parse(chart).getroot().itertext())
-
-
-def test_bench_refuses_results_that_differ():
-    measuring.check_outputs("add", {"cpu": [1.0], "npu": [1.0001]})
-    for wrong in (1.01, float("nan")):
-        with pytest.raises(CommandError, match="add gives other results on npu than on cpu"):
-            measuring.check_outputs("add", {"cpu": [1.0], "npu": [wrong]})
-
-
-def test_bench_gives_a_mean_only_for_a_whole_group():
-    speedups = {name: 2 for name, case in GROUPS["models"].items() if not case.obstacle()} | {"prefill": 1, "decode": 4}
-    results = {name: {"peers": {"cpu": {"speedup": n}, "tuned-malloc": {"speedup": 3}}} for name, n in speedups.items()}
-    assert [mean["speedup"] for mean in means(results)] == pytest.approx([2, 3])
-    results.popitem()
-    assert means(results) == []
 
 
 def test_ops_shows_the_route_on_the_current_driver():

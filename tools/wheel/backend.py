@@ -13,7 +13,7 @@ from pathlib import Path
 
 
 class UnsupportedOperation(Exception):  # noqa: N818  PEP 517 names it.
-    pass
+    """Tells the build frontend that there is no source distribution."""
 
 
 def get_requires_for_build_wheel(config_settings: object = None) -> list[str]:
@@ -26,10 +26,12 @@ def get_requires_for_build_wheel(config_settings: object = None) -> list[str]:
 
 
 def build_sdist(sdist_directory: str, config_settings: object = None) -> str:
+    """Always refuses."""
     raise UnsupportedOperation("npukit is built from its Git repository")
 
 
 def build_wheel(wheel_directory: str, config_settings: object = None, metadata_directory: str | None = None) -> str:
+    """Builds the wheel of all components into `wheel_directory`, and returns its file name."""
     get_requires_for_build_wheel()
     # pip isolates builds through PYTHONPATH, which hides pip from provision.py.
     env = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "PYTHONNOUSERSITE")}

@@ -15,6 +15,8 @@ NEWEST = {"GLIBC": "2.28", "GLIBCXX": "3.4.30", "CXXABI": "1.3.13", "GCC": "12.0
 
 
 def check_symbol_versions(source: str, readelf: Path) -> None:
+    """Exits if the library needs a newer glibc, libstdc++ or libgcc than the wheel's tag allows."""
+
     def key(version: str) -> list[int]:
         return [int(part) for part in version.split(".")]
 
@@ -36,11 +38,13 @@ def relocate(source: str, name: str, args: argparse.Namespace) -> bytes:
 
 
 def record_line(name: str, data: bytes) -> str:
+    """A file's line in RECORD."""
     digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
     return f"{name},sha256={digest},{len(data)}\n"
 
 
 def metadata(distribution: str, version: str, args: argparse.Namespace) -> str:
+    """The text of METADATA."""
     lines = ["Metadata-Version: 2.1", f"Name: {distribution.replace('_', '-')}", f"Version: {version}"]
     lines += [f"Summary: {args.summary}", "Requires-Python: ==3.11.*", "Description-Content-Type: text/markdown"]
     lines += [f"Requires-Dist: {requirement}" for requirement in dict.fromkeys(args.requires)]
@@ -50,6 +54,7 @@ def metadata(distribution: str, version: str, args: argparse.Namespace) -> str:
 
 
 def entry_points(args: argparse.Namespace) -> str:
+    """The text of entry_points.txt."""
     return "".join(
         f"[{section}]\n" + "".join(f"{line}\n" for group, line in args.entry_point if group == section)
         for section in dict(args.entry_point)
@@ -57,6 +62,7 @@ def entry_points(args: argparse.Namespace) -> str:
 
 
 def main() -> None:
+    """Writes the wheel that the command line describes."""
     parser = argparse.ArgumentParser(description=__doc__)
     for flag in ("--output", "--readme", "--patchelf", "--readelf"):
         parser.add_argument(flag, type=Path, required=True)

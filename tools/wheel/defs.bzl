@@ -23,6 +23,12 @@ wheel_contents = rule(
     },
 )
 
+def _needed(requirements, distribution):
+    """The wheel of all components holds npukit's other wheels, so it requires none of them."""
+    if distribution != "npukit":
+        return requirements
+    return [requirement for requirement in requirements if not requirement.startswith("npukit-")]
+
 def _wheel_impl(ctx):
     out = ctx.actions.declare_file("{}-{}-{}.whl".format(ctx.attr.distribution.replace("-", "_"), ctx.attr.version, _TAG))
     args = ctx.actions.args()
@@ -34,14 +40,13 @@ def _wheel_impl(ctx):
     inputs = [ctx.file._readme, ctx.file._patchelf, ctx.file._readelf]
     for contents in [target[_ContentsInfo] for target in ctx.attr.contents]:
         inputs += contents.files
-
-        # The wheel of all components holds those that they need.
-        requires = [item for item in contents.requires if ctx.attr.distribution != "npukit" or not item.startswith("npukit-")]
-        args.add_all(requires, before_each = "--requires")
-        for flag, groups in [("--extra", contents.extras), ("--entry-point", contents.entry_points)]:
-            for group, items in groups.items():
-                for item in items:
-                    args.add_all(flag, [group, item])
+        args.add_all(_needed(contents.requires, ctx.attr.distribution), before_each = "--requires")
+        for extra, requirements in contents.extras.items():
+            for requirement in _needed(requirements, ctx.attr.distribution):
+                args.add_all("--extra", [extra, requirement])
+        for group, lines in contents.entry_points.items():
+            for line in lines:
+                args.add_all("--entry-point", [group, line])
         for file in contents.files:
             args.add_all("--file", [file, file.short_path.removeprefix(file.owner.package + "/")])
     ctx.actions.run(executable = ctx.executable._builder, arguments = [args], inputs = inputs, outputs = [out], mnemonic = "Wheel")
@@ -64,3 +69,23 @@ _wheel = rule(
 def wheel(**kwargs):
     """A wheel; `manual` keeps compressing it out of `bazel test //...`, unless a test needs it."""
     _wheel(tags = ["manual"], **kwargs)
+
+def _header_digest_impl(ctx):
+    out = ctx.actions.declare_file(ctx.label.name + ".txt")
+    library_headers = [library[CcInfo].compilation_context.headers for library in ctx.attr.deps]
+    headers = depset(ctx.files.srcs, transitive = library_headers)
+    args = ctx.actions.args()
+    args.add(out)
+    args.add_all(headers)
+    ctx.actions.run(executable = ctx.executable._digest, arguments = [args], inputs = headers, outputs = [out], mnemonic = "Digest")
+    return [DefaultInfo(files = depset([out]))]
+
+header_digest = rule(
+    _header_digest_impl,
+    doc = "Writes a digest of C++ headers, by which two wheels can tell that they were compiled against the same ones.",
+    attrs = {
+        "deps": attr.label_list(providers = [CcInfo], doc = "Libraries whose headers count too, transitively."),
+        "srcs": attr.label_list(allow_files = True),
+        "_digest": attr.label(default = ":digest", executable = True, cfg = "exec"),
+    },
+)

@@ -16,6 +16,7 @@ MARKS = {"passed": ".", "declined": "-", "failed": "F"}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Adds the command's arguments."""
     parser.add_argument(
         "driver", nargs="?", metavar="DRIVER", help="a name or a path (default: NPUKIT_DRIVER, or host)"
     )
@@ -31,6 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def chosen(patterns: list[str] | None) -> dict[str, int]:
+    """The checks that match the patterns of `--only`, or all of them, each with its tier."""
     tiers = dict(checks.tiers())
     for pattern in patterns or []:
         if not fnmatch.filter(tiers, pattern):
@@ -40,6 +42,7 @@ def chosen(patterns: list[str] | None) -> dict[str, int]:
 
 
 def main(options: argparse.Namespace) -> None:
+    """Runs the checks and prints the results. Exits with status 1 if any failed."""
     choice = options.driver or os.environ.get("NPUKIT_DRIVER") or "host"
     library, tiers = drivers.find(choice, "The driver" if options.driver else "NPUKIT_DRIVER"), chosen(options.only)
     check_writable(options.junit)

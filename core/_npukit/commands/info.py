@@ -17,6 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def describe_torch() -> str:
+    """The installed version of torch, read without importing it, and ours if that differs."""
     try:
         installed = metadata.version("torch")
     except metadata.PackageNotFoundError:
@@ -25,6 +26,7 @@ def describe_torch() -> str:
 
 
 def main(options: argparse.Namespace) -> None:
+    """Opens the driver, and prints one fact to a line."""
     count = open_driver()
     driver = runtime.describe_driver()
     rows = {

@@ -13,6 +13,7 @@ TAKEN = ("host", "opencl")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Adds the command's arguments."""
     parser.add_argument("folder", type=Path, metavar="DIR", help="new or empty; the driver is named after it")
 
 
@@ -23,6 +24,7 @@ def name_for(folder: Path) -> str:
 
 
 def files_of(name: str) -> dict[str, str]:
+    """The template's files for a driver of this name: each one's text, by file name."""
     files = {path.stem: path.read_text().replace("@NAME@", name) for path in TEMPLATE.glob("*.in")}
     source = (TEMPLATE / "driver.c").read_text().replace('"template"', f'"{name}"')
     # The conditions are for the example that includes the template.
@@ -30,6 +32,7 @@ def files_of(name: str) -> dict[str, str]:
 
 
 def main(options: argparse.Namespace) -> None:
+    """Writes the files, and prints the next steps."""
     folder: Path = options.folder
     name = name_for(folder)
     try:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from _npukit import runtime as _runtime
-from npukit import _C, _components
+from npukit import _C, _components, _stand_ins
 from npukit._npu import autocast as _autocast
 from npukit._npu import devices as _devices
 from npukit._npu import graphed as _graphed
@@ -47,5 +47,5 @@ def __getattr__(name: str) -> Any:
     if name == "amp" and _components.is_missing(name):
         raise AttributeError(_components.explain("torch.npu.amp", name))
     if name in _INDUCTOR_HOOKS and _components.is_missing("inductor"):
-        return _components.missing_compiler()
+        return _stand_ins.missing_compiler()
     raise AttributeError(f"module 'torch.npu' has no attribute '{name}'")

@@ -4,11 +4,11 @@ from typing import Any
 
 import torch.distributed as dist
 
-from npukit import _components
-from npukit.distributed import _batch_norm_ops, _version
+from npukit.distributed import _batch_norm_ops
 
 
 def create_group(options: Any, backend_options: Any) -> dist.ProcessGroup:
+    """What torch calls for each new process group of `npuccl`. The first call loads the extension module."""
     from npukit.distributed import _group
 
     names = list(options.global_ranks_in_group or range(options.group_size))
@@ -16,6 +16,6 @@ def create_group(options: Any, backend_options: Any) -> dist.ProcessGroup:
 
 
 def register() -> None:
-    _components.check_core("distributed", _version.CORE_VERSIONS)
+    """Registers the backend `npuccl`, and the ops of synchronised batch norm."""
     _batch_norm_ops.register()
     dist.Backend.register_backend("npuccl", create_group, extended_api=True, devices=["npu"])

@@ -20,6 +20,7 @@ def _install(name: str) -> None:
 
 
 def register() -> None:
+    """Arranges for npu to be added to Dynamo and Inductor when they are imported. It imports neither."""
     _components.check_core("inductor", _version.CORE_VERSIONS)
     _rng.install()
     for theirs, ours in FOLLOWERS.items():

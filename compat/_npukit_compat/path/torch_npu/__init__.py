@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from _npukit import report as _report
 from _npukit_compat import _version
 from npukit import _C, _components
 from torch_npu import _device, _inductor_options, _ops, _settings, distributed, utils
@@ -40,6 +41,7 @@ def __getattr__(name: str) -> Any:
     raise AttributeError(f"module 'torch_npu' has no attribute '{name}'")
 
 
+_report.LIBRARIES.add("torch_npu")
 vars(torch.version)["cann"] = utils.get_cann_version()
 distributed.install()
 _inductor_options.install()

@@ -16,11 +16,13 @@ and a dtype that the device lacks, take the fallback.
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Adds the command's arguments."""
     parser.add_argument("pattern", nargs="?", default="", metavar="TEXT", help="only the ops whose names hold it")
     parser.add_argument("--markdown", action="store_true", help="as a page, with the ops grouped by their route")
 
 
 def main(options: argparse.Namespace) -> None:
+    """Registers the device, and prints the route of each op."""
     require_device()
     from npukit import _routes
 

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from _npukit.bench.case import Workload
+from _npukit_bench.case import Workload
 
 PROMPT_TOKENS, NEW_TOKENS = 256, 32
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from _npukit.bench.case import Workload
-from _npukit.bench.models import Wrap
+from _npukit_bench.case import Workload
+from _npukit_bench.models import Wrap
 
 ADDITIONS, SMALL_OPS, CALLS = 100_000, 200, 200
 

@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Iterator
 from typing import Any
 
-from _npukit.bench.cases import GROUPS, MEAN_GOALS
+from _npukit_bench.cases import GROUPS, MEAN_GOALS
 
 Results = dict[str, dict[str, Any]]
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from _npukit.bench.case import Workload
+from _npukit_bench.case import Workload
 
 Shape = tuple[int, ...]
 
@@ -102,7 +102,7 @@ def huge_array(count: int) -> Any:
 
 def limit(_device: str, _: str, kernel: Kernel, size: int) -> Workload:
     """The kernel's arithmetic on registers, or else its traffic with no arithmetic, shared among the threads."""
-    loops = ctypes.CDLL(str(Path(__file__).parents[1] / "lib/libnpukit_limits.so"))
+    loops = ctypes.CDLL(str(Path(__file__).with_name("libnpukit_limits.so")))
     threads, shapes, calls = int(os.environ["OMP_NUM_THREADS"]), kernel.shapes_for(size), kernel.calls(size)
     if kernel.operations:
         share = ctypes.c_int64(kernel.operations(*shapes) * calls // threads)

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from _npukit import runtime
-from _npukit.bench import chart, report
-from _npukit.bench.cases import CASES, GROUPS
-from _npukit.bench.measuring import Bench, progress
 from _npukit.commands import CommandError, check_writable, positive, require_device
-from _npukit.commands.demo import DEFAULT_MODEL
+from _npukit_bench import chart, report
+from _npukit_bench.cases import CASES, GROUPS
+from _npukit_bench.measuring import Bench, progress
+from _npukit_torch.demo import DEFAULT_MODEL
 
 CHOICES = {"all": list(CASES)} | {group: list(cases) for group, cases in GROUPS.items()}
 DEFAULT = ["models", "add"]

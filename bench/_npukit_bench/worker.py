@@ -16,9 +16,9 @@ from typing import Any, TextIO
 
 import torch
 
-from _npukit.bench.case import Workload
-from _npukit.bench.cases import CASES
 from _npukit.commands import first_line
+from _npukit_bench.case import Workload
+from _npukit_bench.cases import CASES
 
 # After this, the threads that a turn left spinning are asleep, and take no core from the next process.
 SETTLING_SECONDS = 0.05

@@ -8,6 +8,7 @@ from _npukit import affinity
 
 
 def autoload() -> None:
+    """Registers the device if NPUKIT_DRIVER is set. A failure is only a warning."""
     if sys.modules.get("npukit"):  # It is what imports torch, and it goes on from there.
         return
     try:
@@ -15,9 +16,5 @@ def autoload() -> None:
         # A registered accelerator changes programs that only use the CPU, so installing npukit must not register it.
         if os.environ.get("NPUKIT_DRIVER"):
             import npukit  # noqa: F401
-        elif os.path.exists(os.path.join(os.path.dirname(__file__), os.pardir, "torch_npu.py")):
-            from _npukit import compat  # npukit-compat is a deliberate choice.
-
-            compat.load()
     except Exception as error:  # It would make `import torch` fail.
         warnings.warn(f"npukit did not load: {error}", stacklevel=1)

@@ -4,7 +4,7 @@ import math
 from typing import Any
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from _npukit.bench.report import Results
+from _npukit_bench.report import Results
 
 WIDTH, ROW, TOP, LEFT, DOUBLING = 900, 16, 64, 410, 70
 TICKS = (1 / 8, 1 / 4, 1 / 2, 1, 2, 4, 8)

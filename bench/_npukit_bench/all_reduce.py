@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from _npukit.bench.case import Workload
+from _npukit_bench.case import Workload
 
 
 def join(rank: int, device: str, store: str, size: int, times: int) -> tuple[Callable[[], Any], Callable[[Any], Any]]:

@@ -11,9 +11,9 @@ import tempfile
 from contextlib import ExitStack, suppress
 from typing import Any
 
-from _npukit.bench.case import Case, Contender
-from _npukit.bench.cases import CASES
 from _npukit.commands import CommandError
+from _npukit_bench.case import Case, Contender
+from _npukit_bench.cases import CASES
 
 MOST_COLD_ROUNDS = 3  # Each compiles from nothing.
 # It ends by itself if the benchmark is killed.
@@ -36,7 +36,7 @@ class Worker:
             environment |= {"TORCHINDUCTOR_CACHE_DIR": folder, "TMPDIR": folder}
         # The ranks of a collective meet there.
         environment["NPUKIT_BENCH_FOLDER"] = stack.enter_context(tempfile.TemporaryDirectory())
-        arguments = ["-m", "_npukit.bench.worker", model]
+        arguments = ["-m", "_npukit_bench.worker", model]
         self.process = start(stack, arguments, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         self.name, self.label = contender.name, ""
 

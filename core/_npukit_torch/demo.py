@@ -80,7 +80,7 @@ def pretrained(options: argparse.Namespace) -> tuple[Any, Generate] | None:
 
 
 def built_in(options: argparse.Namespace) -> tuple[Any, Generate]:
-    from _npukit.small_model import SmallModel
+    from _npukit_torch.small_model import SmallModel
 
     print("Running a small built-in model instead. Its weights are random, so its words are too.", file=sys.stderr)
     model = SmallModel()

@@ -4,8 +4,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from _npukit.bench import all_reduce, kernels, models, small
-from _npukit.bench.case import Build, Case, Contender
+from _npukit_bench import all_reduce, kernels, models, small
+from _npukit_bench.case import Build, Case, Contender
 
 # With these, glibc keeps what is freed, and the CPU backend does not page-fault.
 TUNED_MALLOC = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40), "MALLOC_TOP_PAD_": str(64 << 20)}

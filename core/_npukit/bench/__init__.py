@@ -1,1 +1,0 @@
-"""What `npukit bench` measures, and the process that measures it."""

@@ -11,15 +11,22 @@ template <class Vector>
 struct Loops {
   static constexpr int kLanes = sizeof(Vector) / sizeof(float);
   static constexpr int kChains = 12;  // Enough to hide the latency of two units.
+  static constexpr int kOperationsPerFma = 2;
 
   [[gnu::always_inline]] static float Compute(int64_t operations, float factor) {
     Vector sums[kChains];
-    for (int i = 0; i < kChains; ++i) sums[i] = Vector{} + float(i);
-    for (int64_t done = 0; done < operations; done += 2 * kLanes * kChains) {
-#pragma GCC unroll 12
-      for (Vector& sum : sums) sum = sum * factor + factor;
+    for (int i = 0; i < kChains; ++i) {
+      sums[i] = Vector{} + float(i);
     }
-    for (int i = 1; i < kChains; ++i) sums[0] += sums[i];
+    for (int64_t done = 0; done < operations; done += kOperationsPerFma * kLanes * kChains) {
+#pragma GCC unroll 12
+      for (Vector& sum : sums) {
+        sum = sum * factor + factor;
+      }
+    }
+    for (int i = 1; i < kChains; ++i) {
+      sums[0] += sums[i];
+    }
     return sums[0][0];
   }
 
@@ -30,8 +37,15 @@ struct Loops {
 #pragma GCC unroll 4
       for (Vector& sum : sums) {
         Vector x = *reinterpret_cast<const Vector*>(a + i);
-        if (b) x += *reinterpret_cast<const Vector*>(b + i);
-        (out ? *reinterpret_cast<Vector*>(out + i) = x : sum += x), i += kLanes;
+        if (b) {
+          x += *reinterpret_cast<const Vector*>(b + i);
+        }
+        if (out) {
+          *reinterpret_cast<Vector*>(out + i) = x;
+        } else {
+          sum += x;
+        }
+        i += kLanes;
       }
     }
     return (sums[0] + sums[1] + sums[2] + sums[3])[0];

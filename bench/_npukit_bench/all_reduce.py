@@ -1,24 +1,32 @@
-"""all_reduce.py DEVICE STORE BYTES TIMES: the second of two ranks, which takes a turn for each line that it reads."""
+"""An all-reduce between two ranks. The worker is rank 0, and starts rank 1 as: all_reduce.py DEVICE STORE BYTES TIMES
+
+Rank 1 takes a turn for each line that it reads.
+"""
 
 import os
 import subprocess
 import sys
-from collections.abc import Callable
 from typing import Any
 
-from _npukit_bench.case import Workload
+from _npukit_bench.case import FLOAT32_BYTES, Workload
+
+RANKS = 2
 
 
-def join(rank: int, device: str, store: str, size: int, times: int) -> tuple[Callable[[], Any], Callable[[Any], Any]]:
+def _join(rank: int, device: str, store: str, size: int, times: int) -> Workload:
+    """Joins the group, and gives this rank's side of a turn."""
     import torch
     import torch.distributed as dist
 
+    backend = "gloo"
     if device == "npu":
         import npukit  # noqa: F401
+
+        backend = "npuccl"
     os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
     torch.set_num_threads(1)  # As under torchrun.
-    dist.init_process_group("npuccl" if device == "npu" else "gloo", f"file://{store}", rank=rank, world_size=2)
-    tensor = torch.empty(size // 4, device=device)
+    dist.init_process_group(backend, f"file://{store}", rank=rank, world_size=RANKS)
+    tensor = torch.empty(size // FLOAT32_BYTES, device=device)
 
     def prepare() -> None:
         tensor.fill_(rank + 1)
@@ -27,31 +35,33 @@ def join(rank: int, device: str, store: str, size: int, times: int) -> tuple[Cal
     def run(_: None) -> Any:
         for _step in range(times):
             dist.all_reduce(tensor)
-        return tensor[-1:] / 2.0**times
+        return tensor[-1:] / float(RANKS) ** times
 
-    return prepare, run
+    return Workload(run, prepare, steps=times)
 
 
 def workload(device: str, _: str, size: int, times: int) -> Workload:
+    """`times` all-reduces of `size` bytes."""
     store = os.path.join(os.environ["NPUKIT_BENCH_FOLDER"], "store")
-    other = subprocess.Popen(
-        [sys.executable, "-m", __name__, device, store, str(size), str(times)], stdin=subprocess.PIPE
-    )
-    prepare, run = join(0, device, store, size, times)
+    command = [sys.executable, "-m", __name__, device, store, str(size), str(times)]
+    second_rank = subprocess.Popen(command, stdin=subprocess.PIPE)
+    own_side = _join(0, device, store, size, times)
 
     def prepare_both() -> None:
-        assert other.stdin
-        os.write(other.stdin.fileno(), b"\n")
-        prepare()
+        assert second_rank.stdin
+        os.write(second_rank.stdin.fileno(), b"\n")
+        own_side.prepare()
 
-    return Workload(run, prepare_both, steps=times)
+    return Workload(own_side.run, prepare_both, steps=times)
 
 
 def main(device: str, store: str, size: str, times: str) -> None:
-    prepare, run = join(1, device, store, int(size), int(times))
+    """Runs rank 1 until its input ends."""
+    own_side = _join(1, device, store, int(size), int(times))
     for _ in sys.stdin:
-        run(prepare()).cpu()
-    os._exit(0)  # The first rank has been killed, so there is no group to leave.
+        state = own_side.prepare()
+        own_side.run(state).cpu()
+    os._exit(0)  # Rank 0 has been killed, so there is no group to leave.
 
 
 if __name__ == "__main__":

@@ -6,6 +6,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+FLOAT32_BYTES = 4
+
 
 @dataclass(frozen=True)
 class Workload:
@@ -22,6 +24,8 @@ Build = Callable[[str, str], Workload]  # From a device and the name of a langua
 
 @dataclass(frozen=True)
 class Contender:
+    """One way to run a case: ours, or a peer's, such as the CPU backend."""
+
     name: str
     device: str
     build: Build
@@ -33,6 +37,8 @@ class Contender:
 
 @dataclass(frozen=True)
 class Case:
+    """A benchmark: our contender, its peers, and the conditions that they run under."""
+
     title: str
     ours: Contender
     peers: tuple[Contender, ...]
@@ -47,10 +53,11 @@ class Case:
 
     @property
     def contenders(self) -> dict[str, Contender]:
+        """All of them by name, in the order of their turns."""
         return {contender.name: contender for contender in (*self.peers, self.ours)}
 
     def obstacle(self) -> str | None:
-        """Why it cannot run here."""
+        """Why it cannot run here, or None if it can."""
         if self.component and self.component not in metadata.entry_points(group="npukit.components").names:
             return f"it needs the wheel npukit-{self.component}"
         if self.cpu_flag and self.cpu_flag not in Path("/proc/cpuinfo").read_text().split():

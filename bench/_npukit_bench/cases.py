@@ -4,17 +4,25 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from _npukit_bench import all_reduce, kernels, models, small
+from _npukit_bench import all_reduce, kernels, limits, models, small
 from _npukit_bench.case import Build, Case, Contender
 
 # With these, glibc keeps what is freed, and the CPU backend does not page-fault.
 TUNED_MALLOC = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40), "MALLOC_TOP_PAD_": str(64 << 20)}
 AVX2 = {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
 
-# Each has a title, a workload, and what else its cases need. Dropout and bfloat16 make results differ.
-TRAINING: dict[str, Any] = {"memory_goal": 1.2, "tolerance": 0.02}
+# Goals for the peer's time over ours.
+INDUCTOR_GOAL = 0.95
+FIRST_CALL_GOAL = 3
+PEAK_FLOPS_GOAL = 0.85
+BANDWIDTH_GOAL = 0.8
+GLOO_GOAL = 2
+
+TRAINING_TOLERANCE = 0.02  # Dropout and bfloat16 make results differ.
+TRAINING: dict[str, Any] = {"memory_goal": 1.2, "tolerance": TRAINING_TOLERANCE}
 # Without AVX-512 the CPU backend multiplies bfloat16 in a reference loop, for minutes a step.
 BFLOAT16: dict[str, Any] = {"cpu_flag": "avx512bw"}
+# Each has a title, a workload, and what else its cases need.
 MODELS: dict[str, tuple[str, Any, dict[str, Any]]] = {
     "prefill": (f"prefill, {models.PROMPT_TOKENS} tokens", models.prefill, {}),
     "decode": (f"decode, a token after {models.PROMPT_TOKENS}", models.decode, {}),
@@ -36,68 +44,92 @@ MODELS: dict[str, tuple[str, Any, dict[str, Any]]] = {
 
 
 def against_the_cpu(title: str, build: Build, goal: float | None = 1, **details: Any) -> Case:
-    return Case(title, Contender("npu", "npu", build), (Contender("cpu", "cpu", build, goal),), **details)
+    """The same workload on npu and on the CPU backend. `details` are more fields of the case."""
+    ours = Contender("npu", "npu", build)
+    peer = Contender("cpu", "cpu", build, goal)
+    return Case(title, ours, (peer,), **details)
+
+
+def against_ourselves(title: str, peer_name: str, goal: float, theirs: Build, ours: Build, **details: Any) -> Case:
+    """Two workloads, both on npu."""
+    peer = Contender(peer_name, "npu", theirs, goal)
+    return Case(title, Contender("npu", "npu", ours), (peer,), **details)
 
 
 def eager_model(title: str, build: Build, details: dict[str, Any]) -> Case:
+    """A model in eager mode, against the CPU backend as installed and with tuned `malloc`."""
     case = against_the_cpu(title, build, **details)
-    return replace(case, peers=(*case.peers, Contender("tuned-malloc", "cpu", build, environment=TUNED_MALLOC)))
+    tuned = Contender("tuned-malloc", "cpu", build, environment=TUNED_MALLOC)
+    return replace(case, peers=(*case.peers, tuned))
 
 
-def compiled(title: str, build: Any, details: dict[str, Any], goal: float = 0.95) -> Case:
+def compiled(title: str, build: Any, details: dict[str, Any], goal: float = INDUCTOR_GOAL) -> Case:
+    """A model under `torch.compile`, against Inductor on the CPU, our eager mode, and ONNX Runtime if it exports."""
     compiling = partial(build, wrap=models.compiled)
     peers = [
         Contender("inductor", "cpu", compiling, goal),
-        Contender("eager", "npu", partial(build, wrap=models.eager), 1),
+        Contender("eager", "npu", partial(build, wrap=models.eager), goal=1),
     ]
     if build in (models.distilbert, models.resnet):
         exported = partial(build, wrap=models.onnx_runtime)
-        peers.append(Contender("onnxruntime", "cpu", exported, 1, modules=("onnx", "onnxruntime")))
+        peers.append(Contender("onnxruntime", "cpu", exported, goal=1, modules=("onnx", "onnxruntime")))
     details = details | {"component": "inductor", "memory_goal": None}
     return Case(f"compiled {title}", Contender("npu", "npu", compiling), tuple(peers), **details)
 
 
 def first_call(title: str, build: Any) -> Case:
-    case = compiled(title, build, {"cold": True}, goal=3)
+    """The time to compile with empty caches, against Inductor on the CPU."""
+    case = compiled(title, build, {"cold": True}, goal=FIRST_CALL_GOAL)
     return replace(case, title=f"compiling {title}, first call", peers=case.peers[:1])
 
 
-def kernel(name: str, size_name: str) -> Case:
-    kind, size = kernels.KERNELS[name], kernels.SIZES[size_name]
-    goal = 0.85 if name == "matmul" else None if kind.operations else 0.8
+def _limit_goal(name: str, size: int) -> float | None:
+    if size != max(kernels.SIZES.values()):
+        return None
+    if name == "matmul":
+        return PEAK_FLOPS_GOAL
+    if kernels.KERNELS[name].operations:
+        return None
+    return BANDWIDTH_GOAL
+
+
+def single_op(name: str, size_name: str) -> Case:
+    """One op at one size, against the CPU backend and against the machine's peak FLOP/s or bandwidth."""
+    kernel = kernels.KERNELS[name]
+    size = kernels.SIZES[size_name]
     limit = Contender(
-        "peak" if kind.operations else "bandwidth",
+        "peak" if kernel.operations else "bandwidth",
         "cpu",
-        partial(kernels.limit, kernel=kind, size=size),
-        goal if size == max(kernels.SIZES.values()) else None,
+        partial(limits.workload, kernel=kernel, size=size),
+        _limit_goal(name, size),
         comparable=False,
     )
-    build = partial(kernels.workload, kernel=kind, size=size)
-    case = against_the_cpu(f"{name}, {size_name[:-2]} {size_name[-2:].upper()}", build, None, light=True)
+    title = f"{name}, {size_name[:-2]} {size_name[-2:].upper()}"
+    build = partial(kernels.workload, kernel=kernel, size=size)
+    case = against_the_cpu(title, build, goal=None, light=True)
     return replace(case, peers=(*case.peers, limit))
 
 
 def ten_times(what: str, batch: int, length: int) -> Case:
-    peer = Contender("a tenth", "npu", partial(models.scaled, batch=1, length=128), 1, comparable=False)
+    """A language model's time for each FLOP on a large input, against that on a tenth of it."""
+    peer = Contender("a tenth", "npu", partial(models.scaled, batch=1, length=128), goal=1, comparable=False)
     ours = Contender("npu", "npu", partial(models.scaled, batch=batch, length=length))
     return Case(f"ten times the {what}, per 2 GFLOP", ours, (peer,), memory_goal=10)
 
 
-def against_ourselves(title: str, peer: str, goal: float, theirs: Build, ours: Build, **details: Any) -> Case:
-    return Case(title, Contender("npu", "npu", ours), (Contender(peer, "npu", theirs, goal),), **details)
-
-
 def mixed_precision(title: str, goal: float, dtype: str, **details: Any) -> Case:
+    """Training under autocast, against float32."""
     ours = partial(models.train_gpt2, dtype=dtype)
     return against_ourselves(
-        title, "float32", goal, models.train_gpt2, ours, tolerance=0.02, component="amp", **details
+        title, "float32", goal, models.train_gpt2, ours, tolerance=TRAINING_TOLERANCE, component="amp", **details
     )
 
 
 def collective(title: str, size: int, times: int) -> Case:
+    """An all-reduce of `size` bytes, against Gloo."""
     build = partial(all_reduce.workload, size=size, times=times)
-    peers = (Contender("gloo", "cpu", build, 2),)
-    return Case(f"all_reduce, {title}, 2 ranks", Contender("npu", "npu", build), peers, component="distributed")
+    peer = Contender("gloo", "cpu", build, GLOO_GOAL)
+    return Case(f"all_reduce, {title}, 2 ranks", Contender("npu", "npu", build), (peer,), component="distributed")
 
 
 CONDITIONS: dict[str, tuple[str, dict[str, Any]]] = {
@@ -115,7 +147,7 @@ GROUPS = {
         )
         for family, side in {"ConvNext": 224, "MobileNetV2": 199, "Swin": 224, "ViT": 224}.items()
     },
-    "kernels": {f"{name}-{size}": kernel(name, size) for name in kernels.KERNELS for size in kernels.SIZES},
+    "kernels": {f"{name}-{size}": single_op(name, size) for name in kernels.KERNELS for size in kernels.SIZES},
     "conditions": {
         f"{name}-{condition}": against_the_cpu(f"{name}, {title}", MODELS[name][1], **details)
         for condition, (title, details) in CONDITIONS.items()
@@ -127,14 +159,14 @@ GROUPS = {
         "replay": against_ourselves(
             f"replaying {small.SMALL_OPS} small ops",
             "eager",
-            3,
-            partial(small.small_ops, replays=False),
-            partial(small.small_ops, replays=True),
+            goal=3,
+            theirs=partial(small.small_ops, replays=False),
+            ours=partial(small.small_ops, replays=True),
         ),
         "sanitizer": Case(
             "training under the race detector",
             Contender("npu", "npu", models.train_gpt2, environment={"NPUKIT_SANITIZER": "1"}),
-            (Contender("plain", "npu", models.train_gpt2, 1 / 2),),
+            (Contender("plain", "npu", models.train_gpt2, goal=1 / 2),),
         ),
         "compiled-graph": compiled("graph, 1.5 MB", small.graph, {}, goal=1),
         "compile-graph": first_call("a graph", partial(small.graph, calls=1)),

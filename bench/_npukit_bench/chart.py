@@ -6,42 +6,87 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 
 from _npukit_bench.report import Results
 
-WIDTH, ROW, TOP, LEFT, DOUBLING = 900, 16, 64, 410, 70
+# In pixels.
+WIDTH = 900
+MARGIN = 10
+FONT_SIZE = 12
+HEADING_Y = 18
+LEGEND_Y = 35
+TICK_LABEL_Y = 52
+GRID_TOP = 56
+FIRST_ROW_Y = 64
+ROW_HEIGHT = 16
+BASELINE_OFFSET = 4  # From the middle of a row to the baseline of its text.
+BAR_HEIGHT = 11
+GOAL_RADIUS = 3
+AXIS_LEFT = 410
+DOUBLING_WIDTH = 70
+
 TICKS = (1 / 8, 1 / 4, 1 / 2, 1, 2, 4, 8)
-FASTER, SLOWER, INK, GRID = "#3b82c4", "#e08a2e", "#222222", "#dddddd"
+
+FASTER_COLOUR = "#3b82c4"
+SLOWER_COLOUR = "#e08a2e"
+INK_COLOUR = "#222222"
+GRID_COLOUR = "#dddddd"
 
 
-def position(ratio: float) -> float:
-    return round(LEFT + DOUBLING * math.log2(min(max(ratio, TICKS[0]), TICKS[-1]) / TICKS[0]), 1)
+def _x_of(ratio: float) -> float:
+    clamped = min(max(ratio, TICKS[0]), TICKS[-1])
+    return round(AXIS_LEFT + DOUBLING_WIDTH * math.log2(clamped / TICKS[0]), 1)
 
 
-def add(parent: Element, tag: str, text: str | None = None, **attributes: Any) -> None:
-    SubElement(parent, tag, {key.replace("_", "-"): str(value) for key, value in attributes.items()}).text = text
+def _add(svg: Element, tag: str, text: str | None = None, **attributes: Any) -> None:
+    element = SubElement(svg, tag, {key.replace("_", "-"): str(value) for key, value in attributes.items()})
+    element.text = text
+
+
+def _canvas(heading: str, height: int) -> Element:
+    attributes = {
+        "xmlns": "http://www.w3.org/2000/svg",
+        "viewBox": f"0 0 {WIDTH} {height}",
+        "width": str(WIDTH),
+        "height": str(height),
+        "font-family": "sans-serif",
+        "font-size": str(FONT_SIZE),
+    }
+    svg = Element("svg", attributes)
+    _add(svg, "rect", width=WIDTH, height=height, fill="white")
+    _add(svg, "text", f"The peer's time over npu's. {heading}", x=MARGIN, y=HEADING_Y, font_weight="bold")
+    _add(svg, "text", "Bars are medians, lines their ranges, and circles the goals.", x=MARGIN, y=LEGEND_Y)
+    for tick in TICKS:
+        x = _x_of(tick)
+        colour = INK_COLOUR if tick == 1 else GRID_COLOUR
+        _add(svg, "path", d=f"M{x} {GRID_TOP}V{height - ROW_HEIGHT}", stroke=colour)
+        _add(svg, "text", f"{tick:g}x", x=x, y=TICK_LABEL_Y, text_anchor="middle")
+    return svg
+
+
+def _draw_title(svg: Element, y: int, title: str) -> None:
+    _add(svg, "path", d=f"M{MARGIN} {y - ROW_HEIGHT // 2}H{WIDTH - MARGIN}", stroke=GRID_COLOUR, stroke_width=0.5)
+    _add(svg, "text", title, x=MARGIN, y=y + BASELINE_OFFSET)
+
+
+def _draw_bar(svg: Element, y: int, peer: str, comparison: dict[str, Any]) -> None:
+    median = comparison["speedup"]
+    least = min(comparison["speedups"])
+    greatest = max(comparison["speedups"])
+    colour = FASTER_COLOUR if median >= 1 else SLOWER_COLOUR
+    _add(svg, "text", peer, x=AXIS_LEFT - MARGIN, y=y + BASELINE_OFFSET, text_anchor="end")
+    _add(svg, "path", d=f"M{_x_of(1)} {y}H{_x_of(median)}", stroke=colour, stroke_width=BAR_HEIGHT)
+    _add(svg, "path", d=f"M{_x_of(least)} {y}H{_x_of(greatest)}", stroke=INK_COLOUR)
+    if comparison["goal"]:
+        _add(svg, "circle", cx=_x_of(comparison["goal"]), cy=y, r=GOAL_RADIUS, fill="white", stroke=INK_COLOUR)
+    _add(svg, "text", f"{median:.2f}x", x=WIDTH - MARGIN, y=y + BASELINE_OFFSET, text_anchor="end")
 
 
 def draw(heading: str, results: Results) -> str:
-    rows = [(result, peer) for result in results.values() for peer in result["peers"]]
-    height = TOP + ROW * (len(rows) + 1)
-    svg = Element("svg", {"xmlns": "http://www.w3.org/2000/svg", "viewBox": f"0 0 {WIDTH} {height}"})
-    svg.attrib |= {"width": str(WIDTH), "height": str(height), "font-family": "sans-serif", "font-size": "12"}
-    add(svg, "rect", width=WIDTH, height=height, fill="white")
-    add(svg, "text", f"The peer's time over npu's. {heading}", x=10, y=18, font_weight="bold")
-    add(svg, "text", "Bars are medians, lines their ranges, and circles the goals.", x=10, y=35)
-    for tick in TICKS:
-        x = position(tick)
-        add(svg, "path", d=f"M{x} {TOP - 8}V{height - ROW}", stroke=INK if tick == 1 else GRID)
-        add(svg, "text", f"{tick:g}x", x=x, y=TOP - 12, text_anchor="middle")
-    for index, (result, peer) in enumerate(rows):
-        y, against = TOP + ROW * index, result["peers"][peer]
-        ratio, ratios = against["speedup"], against["speedups"]
-        if peer == next(iter(result["peers"])):
-            add(svg, "path", d=f"M10 {y - ROW // 2}H{WIDTH - 10}", stroke=GRID, stroke_width=0.5)
-            add(svg, "text", result["title"], x=10, y=y + 4)
-        add(svg, "text", peer, x=LEFT - 10, y=y + 4, text_anchor="end")
-        colour = FASTER if ratio >= 1 else SLOWER
-        add(svg, "path", d=f"M{position(1)} {y}H{position(ratio)}", stroke=colour, stroke_width=ROW - 5)
-        add(svg, "path", d=f"M{position(min(ratios))} {y}H{position(max(ratios))}", stroke=INK)
-        if against["goal"]:
-            add(svg, "circle", cx=position(against["goal"]), cy=y, r=3, fill="white", stroke=INK)
-        add(svg, "text", f"{ratio:.2f}x", x=WIDTH - 10, y=y + 4, text_anchor="end")
+    """The text of the SVG file, with a row for each peer of each case."""
+    row_count = sum(len(result["peers"]) for result in results.values())
+    svg = _canvas(heading, height=FIRST_ROW_Y + ROW_HEIGHT * (row_count + 1))
+    y = FIRST_ROW_Y
+    for result in results.values():
+        _draw_title(svg, y, result["title"])
+        for peer, comparison in result["peers"].items():
+            _draw_bar(svg, y, peer, comparison)
+            y += ROW_HEIGHT
     return tostring(svg, encoding="unicode") + "\n"

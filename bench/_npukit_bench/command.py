@@ -3,7 +3,6 @@
 import argparse
 import json
 from pathlib import Path
-from typing import Any
 
 from _npukit import runtime
 from _npukit.commands import CommandError, check_writable, positive, require_device
@@ -13,59 +12,88 @@ from _npukit_bench.measuring import Bench, progress
 from _npukit_torch.demo import DEFAULT_MODEL
 
 CHOICES = {"all": list(CASES)} | {group: list(cases) for group, cases in GROUPS.items()}
-DEFAULT = ["models", "add"]
+DEFAULT_CASES = ["models", "add"]
+DEFAULT_ROUNDS = 9
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    choices = f"one of --list, or a group: {', '.join(CHOICES)} (default: {' '.join(DEFAULT)})"
+    """Adds the command's arguments."""
+    choices = f"one of --list, or a group: {', '.join(CHOICES)} (default: {' '.join(DEFAULT_CASES)})"
     parser.add_argument("cases", nargs="*", metavar="CASE", help=choices)
     parser.add_argument("--list", action="store_true", help="show the groups and their cases")
     parser.add_argument(
         "--model", default=DEFAULT_MODEL, metavar="NAME_OR_FOLDER", help="for prefill and decode (default: %(default)s)"
     )
-    parser.add_argument("--rounds", type=positive, default=9, help="turns for each contender (default: %(default)s)")
+    parser.add_argument(
+        "--rounds", type=positive, default=DEFAULT_ROUNDS, help="turns for each contender (default: %(default)s)"
+    )
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results there")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw them there, as SVG")
 
 
-def choose(given: list[str]) -> list[str]:
-    if unknown := [name for name in given if name not in CASES | CHOICES]:
-        raise CommandError(
-            f'There is no case "{unknown[0]}". Choose among {", ".join(CHOICES)}, or see: npukit bench --list'
-        )
-    names = (case for word in given or DEFAULT for case in CHOICES.get(word, [word]))
-    obstacles = {name: CASES[name].obstacle() for name in names}
-    for name, reason in obstacles.items():
-        if reason and (name in given or all(obstacles.values())):
-            raise CommandError(f"Cannot run {name}: {reason}.")
-    for name, reason in obstacles.items():
-        if reason:
-            progress(f"{name}: left out, as {reason}\n")
-    return [name for name, reason in obstacles.items() if not reason]
+def _expand_groups(words: list[str]) -> list[str]:
+    names = []
+    for word in words:
+        if word in CHOICES:
+            names += CHOICES[word]
+        elif word in CASES:
+            names.append(word)
+        else:
+            groups = ", ".join(CHOICES)
+            raise CommandError(f'There is no case "{word}". Choose among {groups}, or see: npukit bench --list')
+    return names
 
 
-def publish(options: argparse.Namespace, heading: str, whole: dict[str, Any]) -> None:
-    results = whole["cases"]
+def _choose(words: list[str]) -> list[str]:
+    """The cases to run. One that cannot is left out, unless the user named it or no other can run."""
+    obstacles = {name: CASES[name].obstacle() for name in _expand_groups(words or DEFAULT_CASES)}
+    runnable = [name for name, reason in obstacles.items() if not reason]
+    blocked = [name for name in obstacles if name not in runnable]
+    for name in blocked:
+        if name in words or not runnable:
+            raise CommandError(f"Cannot run {name}: {obstacles[name]}.")
+    for name in blocked:
+        progress(f"{name}: left out, as {obstacles[name]}\n")
+    return runnable
+
+
+def _print_cases() -> None:
+    for group, cases in GROUPS.items():
+        print(group)
+        for name, case in cases.items():
+            print(f"  {name:<30}{case.title}")
+
+
+def _publish(options: argparse.Namespace, device: str, threads: int, results: report.Results) -> None:
+    heading = f"{device}, {threads} threads, medians of {options.rounds} rounds"
     try:
         print(f"\n{heading}\n", *report.table(results), sep="\n")
     finally:  # The output may be a closed pipe.
         if options.json:
-            options.json.write_text(json.dumps(whole | {"means": report.means(results)}, indent=2) + "\n")
+            document = {
+                "device": device,
+                "threads": threads,
+                "model": options.model,
+                "cases": results,
+                "means": report.means(results),
+            }
+            options.json.write_text(json.dumps(document, indent=2) + "\n")
         if options.chart:
             options.chart.write_text(chart.draw(heading, results))
 
 
 def main(options: argparse.Namespace) -> None:
+    """Measures the chosen cases, prints the table, and writes the files that were asked for."""
     if options.list:
-        for group, cases in GROUPS.items():
-            print(group, *(f"  {name:<30}{case.title}" for name, case in cases.items()), sep="\n")
+        _print_cases()
         return
     check_writable(options.json)
     check_writable(options.chart)
-    names = choose(options.cases)
+    names = _choose(options.cases)
     require_device()
-    device, threads = runtime.describe_device(0)["name"], runtime.describe_driver()["threads"]
-    heading, results = f"{device}, {threads} threads, medians of {options.rounds} rounds", {}
+    device = runtime.describe_device(0)["name"]
+    threads = runtime.describe_driver()["threads"]
+    results: report.Results = {}
     try:
         with Bench(options.model, threads, options.rounds) as bench:
             for number, name in enumerate(names, 1):
@@ -76,4 +104,4 @@ def main(options: argparse.Namespace) -> None:
                     progress("\n")
     finally:  # A failure or an interrupt loses none of the cases before it.
         if results:
-            publish(options, heading, {"device": device, "threads": threads, "model": options.model, "cases": results})
+            _publish(options, device, threads, results)

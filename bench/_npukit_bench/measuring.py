@@ -1,121 +1,127 @@
 """Runs the contenders of a case in turns, each in a process of its own."""
 
 import importlib.util
-import json
 import math
-import os
 import statistics
-import subprocess
 import sys
-import tempfile
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import Any
 
 from _npukit.commands import CommandError
 from _npukit_bench.case import Case, Contender
 from _npukit_bench.cases import CASES
+from _npukit_bench.worker_process import WorkerProcess, start_python
 
 MOST_COLD_ROUNDS = 3  # Each compiles from nothing.
-# It ends by itself if the benchmark is killed.
+# A program that keeps a core busy. It ends by itself if the benchmark is killed.
 NEIGHBOUR = "import os\nparent = os.getppid()\nwhile os.getppid() == parent: sum(range(10**6))"
 
-
-def start(stack: ExitStack, arguments: list[str], **options: Any) -> "subprocess.Popen[str]":
-    process = stack.enter_context(subprocess.Popen([sys.executable, *arguments], text=True, **options))
-    stack.callback(process.kill)
-    return process
-
-
-class Worker:
-    def __init__(self, stack: ExitStack, case: Case, contender: Contender, model: str, threads: int) -> None:
-        # Without NPUKIT_DRIVER, the CPU's process knows nothing of npukit.
-        environment = {k: v for k, v in os.environ.items() if contender.device == "npu" or k != "NPUKIT_DRIVER"}
-        environment |= {"OMP_NUM_THREADS": str(threads), **case.environment, **contender.environment}
-        if case.cold:  # Inductor keeps its precompiled headers apart from its cache, in the temporary folder.
-            folder = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
-            environment |= {"TORCHINDUCTOR_CACHE_DIR": folder, "TMPDIR": folder}
-        # The ranks of a collective meet there.
-        environment["NPUKIT_BENCH_FOLDER"] = stack.enter_context(tempfile.TemporaryDirectory())
-        arguments = ["-m", "_npukit_bench.worker", model]
-        self.process = start(stack, arguments, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        self.name, self.label = contender.name, ""
-
-    def load(self, case: str) -> dict[str, Any]:
-        self.label = f"{case} on {self.name}"
-        return self.ask({"case": case, "contender": self.name})
-
-    def ask(self, request: dict[str, str] | None = None) -> dict[str, Any]:
-        assert self.process.stdin and self.process.stdout
-        with suppress(BrokenPipeError):  # The reply tells why.
-            os.write(self.process.stdin.fileno(), f"{json.dumps(request)}\n".encode())
-        reply: dict[str, Any] = json.loads(self.process.stdout.readline() or '{"error": "its process ended"}')
-        if "error" in reply:
-            raise CommandError(f"Cannot run {self.label}: {reply['error']}")
-        return reply
+Turns = dict[str, list[dict[str, Any]]]  # What each turn measured, by the contender's name.
 
 
 def progress(text: str) -> None:
+    """Shows the text at once, apart from the results."""
     print(text, end="", file=sys.stderr, flush=True)
 
 
-def is_installed(peer: Contender) -> bool:
-    if missing := [module for module in peer.modules if not importlib.util.find_spec(module)]:
-        progress(f"(no {peer.name}: pip install {' '.join(missing)}) ")
-    return not missing
+def _installed_contenders(case: Case) -> list[Contender]:
+    """It tells the user what the others lack."""
+    installed = []
+    for contender in case.contenders.values():
+        missing = [module for module in contender.modules if not importlib.util.find_spec(module)]
+        if missing:
+            progress(f"(no {contender.name}: pip install {' '.join(missing)}) ")
+        else:
+            installed.append(contender)
+    return installed
 
 
 def check_outputs(name: str, outputs: dict[str, list[float]]) -> None:
+    """Raises CommandError if a peer's output differs from ours by more than the case's tolerance."""
     case = CASES[name]
     for peer in case.peers:
-        if peer.comparable and peer.name in outputs:
-            pairs = zip(outputs[peer.name], outputs[case.ours.name], strict=True)
-            if not all(math.isclose(*pair, rel_tol=case.tolerance, abs_tol=case.tolerance) for pair in pairs):
+        if not peer.comparable or peer.name not in outputs:
+            continue
+        for theirs, ours in zip(outputs[peer.name], outputs[case.ours.name], strict=True):
+            if not math.isclose(theirs, ours, rel_tol=case.tolerance, abs_tol=case.tolerance):
                 raise CommandError(f"{name} gives other results on {case.ours.name} than on {peer.name}.")
 
 
-def compare(case: Case, turns: dict[str, list[dict[str, Any]]]) -> dict[str, Any]:
+def _compare(case: Case, turns: Turns) -> dict[str, Any]:
     seconds = {name: [turn["seconds"] for turn in own] for name, own in turns.items()}
     result: dict[str, Any] = {"title": case.title, "seconds": seconds, "peers": {}}
     if not (case.cold or case.light):
-        result |= {"memory": {name: own[-1]["memory"] for name, own in turns.items()}, "memory_goal": case.memory_goal}
+        result["memory"] = {name: own[-1]["memory"] for name, own in turns.items()}
+        result["memory_goal"] = case.memory_goal
     for peer in case.peers:
-        if peer.name in turns:  # Neighbouring turns meet the same noise, so each round gives a ratio of its own.
-            ratios = [theirs / ours for theirs, ours in zip(seconds[peer.name], seconds[case.ours.name], strict=True)]
-            result["peers"][peer.name] = {"speedups": ratios, "speedup": statistics.median(ratios), "goal": peer.goal}
+        if peer.name not in turns:
+            continue
+        # Neighbouring turns meet the same noise, so each round gives a ratio of its own.
+        ratios = [theirs / ours for theirs, ours in zip(seconds[peer.name], seconds[case.ours.name], strict=True)]
+        result["peers"][peer.name] = {"speedups": ratios, "speedup": statistics.median(ratios), "goal": peer.goal}
     return result
 
 
 class Bench(ExitStack):
+    """Measures cases. Closing it ends the processes that light cases share."""
+
     def __init__(self, model: str, threads: int, rounds: int) -> None:
         super().__init__()
-        self.model, self.threads, self.rounds = model, threads, rounds
-        self.shared: dict[str, Worker] = {}  # By light cases.
-
-    def worker(self, stack: ExitStack, case: Case, contender: Contender) -> Worker:
-        if not case.light:
-            return Worker(stack, case, contender, self.model, self.threads)
-        if contender.name not in self.shared:
-            self.shared[contender.name] = Worker(self, case, contender, self.model, self.threads)
-        return self.shared[contender.name]
+        self._model = model
+        self._threads = threads
+        self._rounds = rounds
+        self._shared_workers: dict[str, WorkerProcess] = {}
 
     def measure(self, name: str) -> dict[str, Any]:
+        """The result of one case, as `--json` writes it."""
         case = CASES[name]
-        contenders = list(filter(is_installed, case.contenders.values()))
-        turns: dict[str, list[dict[str, Any]]] = {contender.name: [] for contender in contenders}
-        for _ in range(min(self.rounds, MOST_COLD_ROUNDS) if case.cold else 1):
+        contenders = _installed_contenders(case)
+        measure_turns = self._cold_turns if case.cold else self._warm_turns
+        return _compare(case, measure_turns(name, contenders))
+
+    def _warm_turns(self, name: str, contenders: list[Contender]) -> Turns:
+        turns: Turns = {contender.name: [] for contender in contenders}
+        with ExitStack() as stack:
+            workers, _ = self._start(stack, name, contenders)
+            for _round in range(self._rounds):
+                for contender_name, worker in workers.items():
+                    turns[contender_name].append(worker.take_turn())
+                progress(".")
+        return turns
+
+    def _cold_turns(self, name: str, contenders: list[Contender]) -> Turns:
+        turns: Turns = {contender.name: [] for contender in contenders}
+        for _round in range(min(self._rounds, MOST_COLD_ROUNDS)):
             with ExitStack() as stack:
-                workers, replies = [], {}
-                for contender in contenders:
-                    workers.append(self.worker(stack, case, contender))
-                    replies[contender.name] = workers[-1].load(name)
-                    progress("+")
-                check_outputs(name, {contender: reply["output"] for contender, reply in replies.items()})
-                if case.neighbour:
-                    start(stack, ["-c", NEIGHBOUR])
-                for _round in range(1 if case.cold else self.rounds):
-                    for worker in workers:
-                        turns[worker.name].append(
-                            {"seconds": replies[worker.name]["first"]} if case.cold else worker.ask()
-                        )
-                    progress(".")
-        return compare(case, turns)
+                _, first_seconds = self._start(stack, name, contenders)
+                for contender_name, seconds in first_seconds.items():
+                    turns[contender_name].append({"seconds": seconds})
+                progress(".")
+        return turns
+
+    def _start(
+        self, stack: ExitStack, name: str, contenders: list[Contender]
+    ) -> tuple[dict[str, WorkerProcess], dict[str, float]]:
+        """Loads the case and checks the outputs. Gives each contender's worker, and the seconds of its first turn."""
+        case = CASES[name]
+        workers = {}
+        first_seconds = {}
+        outputs = {}
+        for contender in contenders:
+            worker = self._worker(stack, case, contender)
+            reply = worker.load(name)
+            workers[contender.name] = worker
+            first_seconds[contender.name] = reply["first"]
+            outputs[contender.name] = reply["output"]
+            progress("+")
+        check_outputs(name, outputs)
+        if case.neighbour:
+            start_python(stack, ["-c", NEIGHBOUR])
+        return workers, first_seconds
+
+    def _worker(self, stack: ExitStack, case: Case, contender: Contender) -> WorkerProcess:
+        if not case.light:
+            return WorkerProcess(stack, case, contender, self._model, self._threads)
+        if contender.name not in self._shared_workers:
+            self._shared_workers[contender.name] = WorkerProcess(self, case, contender, self._model, self._threads)
+        return self._shared_workers[contender.name]

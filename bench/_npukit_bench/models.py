@@ -7,27 +7,34 @@ from typing import Any
 
 from _npukit_bench.case import Workload
 
-PROMPT_TOKENS, NEW_TOKENS = 256, 32
+PROMPT_TOKENS = 256
+NEW_TOKENS = 32
+INITIAL_LOSS_SCALE = 1024.0
+MULTIPLICATIONS_PER_STEP = 1e9  # Of `scaled`.
 
 Wrap = Callable[[Any, Any], Any]  # From a model and an input.
 
 
 def eager(model: Any, _: Any) -> Any:
+    """The model as it is."""
     return model
 
 
 def compiled(model: Any, _: Any) -> Any:
+    """The model under `torch.compile`."""
     import torch
 
     return torch.compile(model)
 
 
 def onnx_runtime(model: Any, example: Any) -> Any:
+    """The model exported to ONNX, and run by ONNX Runtime with as many threads as torch has."""
     import onnxruntime
     import torch
 
+    file = io.BytesIO()
     with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(model, (example,), file := io.BytesIO(), input_names=["x"], dynamo=False)  # type: ignore[arg-type]
+        torch.onnx.export(model, (example,), file, input_names=["x"], dynamo=False)  # type: ignore[arg-type]
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     # Its threads would spin through the next contender's turn.
@@ -36,7 +43,8 @@ def onnx_runtime(model: Any, example: Any) -> Any:
     return lambda x: [torch.from_numpy(output) for output in session.run(None, {"x": x.numpy()})]
 
 
-def library() -> Any:
+def import_transformers() -> Any:
+    """Imports transformers, and silences it."""
     import transformers
 
     transformers.logging.disable_progress_bar()
@@ -45,34 +53,44 @@ def library() -> Any:
 
 
 def pretrained(kind: str, name: str, device: str, dtype: str = "float32") -> Any:
-    return getattr(library(), f"AutoModel{kind}").from_pretrained(name, dtype=dtype).eval().to(device)
+    """A model from huggingface.co or a folder. `kind` completes the name of the class `AutoModel`."""
+    auto_class = getattr(import_transformers(), f"AutoModel{kind}")
+    return auto_class.from_pretrained(name, dtype=dtype).eval().to(device)
 
 
-def tokens(model: Any, *shape: int) -> Any:
+def tokens(model: Any, batch: int, length: int) -> Any:
+    """Random tokens, the same for every contender."""
     import torch
 
-    return torch.randint(model.config.vocab_size, shape, generator=torch.Generator().manual_seed(0)).to(model.device)
+    generator = torch.Generator().manual_seed(0)
+    return torch.randint(model.config.vocab_size, (batch, length), generator=generator).to(model.device)
 
 
 def images(model: Any, count: int, side: int) -> Any:
+    """Random RGB images, the same for every contender."""
     import torch
 
-    return torch.randn(count, 3, side, side, generator=torch.Generator().manual_seed(0)).to(model.device)
+    generator = torch.Generator().manual_seed(0)
+    return torch.randn(count, 3, side, side, generator=generator).to(model.device)
 
 
 def inference(model: Any, x: Any, wrap: Wrap) -> Workload:
+    """A forward pass. The last row of its output is compared."""
     call = wrap(model, x)
     return Workload(lambda _: call(x)[0].flatten(end_dim=-2)[-1])
 
 
 def prefill(device: str, name: str, wrap: Wrap = eager) -> Workload:
+    """A language model's pass over a prompt."""
     model = pretrained("ForCausalLM", name, device)
     return inference(model, tokens(model, 1, PROMPT_TOKENS), wrap)
 
 
 def decode(device: str, name: str, wrap: Wrap = eager) -> Workload:
+    """Greedy decoding with a KV cache. A step is one token, and the prompt is not timed."""
     model = pretrained("ForCausalLM", name, device)
-    call = wrap(model, prompt := tokens(model, 1, PROMPT_TOKENS))
+    prompt = tokens(model, 1, PROMPT_TOKENS)
+    call = wrap(model, prompt)
 
     def run(output: Any) -> Any:
         cache = "cache" if "cache" in output else "past_key_values"  # transformers has renamed it.
@@ -86,30 +104,37 @@ def decode(device: str, name: str, wrap: Wrap = eager) -> Workload:
 
 
 def distilbert(device: str, _: str, wrap: Wrap = eager, dtype: str = "float32") -> Workload:
+    """A forward pass of DistilBERT."""
     model = pretrained("", "distilbert/distilbert-base-uncased", device, dtype)
-    return inference(model, tokens(model, 8, 128), wrap)
+    return inference(model, tokens(model, batch=8, length=128), wrap)
 
 
 def resnet(device: str, _: str, wrap: Wrap = eager) -> Workload:
+    """A forward pass of ResNet-50."""
     model = pretrained("ForImageClassification", "microsoft/resnet-50", device)
-    return inference(model, images(model, 8, 224), wrap)
+    return inference(model, images(model, count=8, side=224), wrap)
 
 
 def classifier(device: str, _: str, family: str, side: int) -> Workload:
-    """With the library's default sizes, and random weights."""
-    config = getattr(library(), f"{family}Config")(num_labels=100)
-    model = library().AutoModelForImageClassification.from_config(config).eval().to(device)
-    return inference(model, images(model, 4, side), eager)
+    """An image classifier of a family in transformers, with its default sizes and random weights."""
+    config = getattr(import_transformers(), f"{family}Config")(num_labels=100)
+    model = import_transformers().AutoModelForImageClassification.from_config(config).eval().to(device)
+    return inference(model, images(model, count=4, side=side), eager)
 
 
 def training(call: Any, x: Any, labels: Any, optimizer: Any, dtype: str) -> Workload:
-    """A step, under autocast unless the dtype is float32."""
+    """A training step, under autocast unless the dtype is float32."""
     import torch
 
-    scaler = torch.amp.GradScaler(x.device.type, init_scale=1024.0, enabled=dtype == "float16")
+    scaler = torch.amp.GradScaler(x.device.type, init_scale=INITIAL_LOSS_SCALE, enabled=dtype == "float16")
+
+    def precision() -> Any:
+        if dtype == "float32":
+            return torch.enable_grad()
+        return torch.autocast(x.device.type, getattr(torch, dtype))
 
     def run(_: None) -> Any:
-        with torch.autocast(x.device.type, getattr(torch, dtype)) if dtype != "float32" else torch.enable_grad():
+        with precision():
             loss = call(x, labels=labels).loss
         scaler.scale(loss).backward()
         scaler.step(optimizer)
@@ -121,25 +146,31 @@ def training(call: Any, x: Any, labels: Any, optimizer: Any, dtype: str) -> Work
 
 
 def train_resnet(device: str, _: str, wrap: Wrap = eager) -> Workload:
+    """A step of SGD on ResNet-50."""
     import torch
 
     model = pretrained("ForImageClassification", "microsoft/resnet-50", device).train()
-    batch, optimizer = images(model, 4, 224), torch.optim.SGD(model.parameters(), lr=1e-6, momentum=0.9)
-    return training(wrap(model, batch), batch, torch.arange(4).to(device), optimizer, "float32")
+    batch = images(model, count=4, side=224)
+    labels = torch.arange(len(batch)).to(device)
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-6, momentum=0.9)
+    return training(wrap(model, batch), batch, labels, optimizer, "float32")
 
 
 def train_gpt2(device: str, _: str, wrap: Wrap = eager, dtype: str = "float32") -> Workload:
+    """A step of AdamW on distilgpt2."""
     import torch
 
     model = pretrained("ForCausalLM", "distilbert/distilgpt2", device).train()
-    batch, optimizer = tokens(model, 4, 128), torch.optim.AdamW(model.parameters(), lr=1e-5, fused=True)
+    batch = tokens(model, batch=4, length=128)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5, fused=True)
     return training(wrap(model, batch), batch, batch, optimizer, dtype)
 
 
 def scaled(device: str, name: str, batch: int, length: int) -> Workload:
     """The body of the language model. A step is a billion of its multiplications."""
     model = pretrained("", name, device)
-    config, x = model.config, tokens(model, batch, length)
+    x = tokens(model, batch, length)
     weights = model.num_parameters(exclude_embeddings=True)
-    causal_attention = config.num_hidden_layers * config.hidden_size * length
-    return Workload(lambda _: model(x)[0][-1, -1], steps=batch * length * (weights + causal_attention) / 1e9)
+    causal_attention = model.config.num_hidden_layers * model.config.hidden_size * length
+    multiplications = batch * length * (weights + causal_attention)
+    return Workload(lambda _: model(x)[0][-1, -1], steps=multiplications / MULTIPLICATIONS_PER_STEP)

@@ -6,11 +6,14 @@ from typing import Any
 
 from _npukit_bench.cases import GROUPS, MEAN_GOALS
 
-Results = dict[str, dict[str, Any]]
+Results = dict[str, dict[str, Any]]  # By the case's name.
+
+LONGEST_SECONDS_SHOWN_AS_MS = 5
+MIB = 1 << 20
 
 
 def means(results: Results) -> list[dict[str, Any]]:
-    """For each group of which every case ran that can run here."""
+    """The geometric mean of each group in which every case that can run here has run."""
     found = []
     for (group, peer), goal in MEAN_GOALS.items():
         names = [name for name, case in GROUPS[group].items() if not case.obstacle()]
@@ -20,40 +23,63 @@ def means(results: Results) -> list[dict[str, Any]]:
     return found
 
 
-def duration(seconds: list[float]) -> str:
+def _median_duration(seconds: list[float]) -> str:
     median = statistics.median(seconds)
-    if median >= 5:
+    if median >= LONGEST_SECONDS_SHOWN_AS_MS:
         return f"{median:.1f} s"
-    return f"{median * 1e3:.1f} ms" if median >= 1e-3 else f"{median * 1e6:.2f} us"
+    if median >= 1e-3:
+        return f"{median * 1e3:.1f} ms"
+    return f"{median * 1e6:.2f} us"
 
 
-def verdict(goal: float | None, ratio: float, at_most: bool = False) -> str:
+def _verdict(goal: float | None, ratio: float, at_most: bool = False) -> str:
     if goal is None:
         return ""
-    return f"{goal:.2f}x, {'met' if (ratio <= goal if at_most else ratio >= goal) else 'MISSED'}"
+    is_met = ratio <= goal if at_most else ratio >= goal
+    outcome = "met" if is_met else "MISSED"
+    return f"{goal:.2f}x, {outcome}"
 
 
-def line(title: str, peer: str, theirs: str, ours: str, ratio: str, spread: str, goal: str) -> str:
+def _line(title: str, peer: str, theirs: str, ours: str, ratio: str, spread: str, goal: str) -> str:
     return f"{title:<42}{peer:<14}{theirs:>11}{ours:>11}{ratio:>10}  {spread:<15}{goal}".rstrip()
 
 
-def table(results: Results) -> Iterator[str]:
-    yield line("case", "peer", "theirs", "ours", "speed-up", "range", "goal")
-    for result in results.values():
-        title, seconds = result["title"], result["seconds"]
-        for peer, against in result["peers"].items():
-            ratio, spread = against["speedup"], f"{min(against['speedups']):.2f}-{max(against['speedups']):.2f}"
-            times = duration(seconds[peer]), duration(seconds["npu"])
-            yield line(title, peer, *times, f"{ratio:.2f}x", spread, verdict(against["goal"], ratio))
-            title = ""
-    for mean in means(results):
-        title, ratio = f"geometric mean of {mean['group']}, {len(mean['cases'])} cases", mean["speedup"]
-        yield line(title, mean["peer"], "", "", f"{ratio:.2f}x", "", verdict(mean["goal"], ratio))
+def _speed_lines(result: dict[str, Any]) -> Iterator[str]:
+    title = result["title"]
+    ours = _median_duration(result["seconds"]["npu"])
+    for peer, comparison in result["peers"].items():
+        theirs = _median_duration(result["seconds"][peer])
+        ratio = comparison["speedup"]
+        spread = f"{min(comparison['speedups']):.2f}-{max(comparison['speedups']):.2f}"
+        yield _line(title, peer, theirs, ours, f"{ratio:.2f}x", spread, _verdict(comparison["goal"], ratio))
+        title = ""  # Only a case's first line has it.
 
-    if measured := [result for result in results.values() if "memory" in result]:
-        yield "\n" + line("peak memory", "peer", "theirs", "ours", "ratio", "", "at most")
-    for result in measured:
-        peer = next(iter(result["peers"]))
-        theirs, ours = result["memory"][peer], result["memory"]["npu"]
-        goal = verdict(result["memory_goal"], ours / theirs, at_most=True)
-        yield line(result["title"], peer, f"{theirs >> 20} MB", f"{ours >> 20} MB", f"{ours / theirs:.2f}x", "", goal)
+
+def _mean_line(mean: dict[str, Any]) -> str:
+    title = f"geometric mean of {mean['group']}, {len(mean['cases'])} cases"
+    ratio = mean["speedup"]
+    return _line(title, mean["peer"], "", "", f"{ratio:.2f}x", "", _verdict(mean["goal"], ratio))
+
+
+def _memory_line(result: dict[str, Any]) -> str:
+    peer = next(iter(result["peers"]))
+    theirs = result["memory"][peer]
+    ours = result["memory"]["npu"]
+    ratio = ours / theirs
+    goal = _verdict(result["memory_goal"], ratio, at_most=True)
+    return _line(result["title"], peer, f"{theirs // MIB} MB", f"{ours // MIB} MB", f"{ratio:.2f}x", "", goal)
+
+
+def table(results: Results) -> Iterator[str]:
+    """The lines of the table of speeds, and then of the table of peak memory."""
+    yield _line("case", "peer", "theirs", "ours", "speed-up", "range", "goal")
+    for result in results.values():
+        yield from _speed_lines(result)
+    for mean in means(results):
+        yield _mean_line(mean)
+
+    with_memory = [result for result in results.values() if "memory" in result]
+    if with_memory:
+        yield "\n" + _line("peak memory", "peer", "theirs", "ours", "ratio", "", "at most")
+    for result in with_memory:
+        yield _memory_line(result)

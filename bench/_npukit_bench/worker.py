@@ -17,27 +17,33 @@ from typing import Any, TextIO
 import torch
 
 from _npukit.commands import first_line
-from _npukit_bench.case import Workload
+from _npukit_bench.case import Contender, Workload
 from _npukit_bench.cases import CASES
 
 # After this, the threads that a turn left spinning are asleep, and take no core from the next process.
 SETTLING_SECONDS = 0.05
+RESET_PEAK_RSS = "5"  # For /proc/self/clear_refs.
 
 
 def forget_peak_memory() -> None:
-    """Loading a model needs memory that running it does not."""
+    """Resets the peak, since loading a model needs memory that running it does not."""
     gc.collect()
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+    trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
+    if trim:
         trim(0)
     with contextlib.suppress(OSError):
-        Path("/proc/self/clear_refs").write_text("5")
+        Path("/proc/self/clear_refs").write_text(RESET_PEAK_RSS)
 
 
 def peak_memory() -> int:
-    return int(re.findall(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())[0]) << 10
+    """The peak resident size of this process, in bytes."""
+    status = Path("/proc/self/status").read_text()
+    (kibibytes,) = re.findall(r"VmHWM:\s*(\d+) kB", status)
+    return int(kibibytes) * 1024
 
 
-def turn(workload: Workload, device: str) -> tuple[float, Any]:
+def take_turn(workload: Workload, device: str) -> tuple[float, Any]:
+    """Runs the workload once. Gives the seconds for each step, and the output on the CPU."""
     with torch.inference_mode(not workload.trains):
         state = workload.prepare()
         torch.get_device_module(device).synchronize()
@@ -49,24 +55,35 @@ def turn(workload: Workload, device: str) -> tuple[float, Any]:
     return seconds / workload.steps, output
 
 
+def build(contender: Contender, model: str) -> Workload:
+    """The contender's workload, from the same seed as every other's."""
+    if contender.device == "npu":
+        import npukit  # noqa: F401
+    torch.manual_seed(0)
+    return contender.build(contender.device, model)
+
+
 def serve(replies: TextIO, model: str) -> None:
-    for request in map(json.loads, sys.stdin):
+    """Answers the requests on stdin, until it ends."""
+    for line in sys.stdin:
+        request = json.loads(line)
         if request:
             contender = CASES[request["case"]].contenders[request["contender"]]
-            if (device := contender.device) == "npu":
-                import npukit  # noqa: F401
-            torch.manual_seed(0)
-            workload = contender.build(device, model)
+            workload = build(contender, model)
             forget_peak_memory()
-            first, _ = turn(workload, device)
-            reply = {"output": turn(workload, device)[1].flatten().tolist(), "first": first}
+            first_seconds, _ = take_turn(workload, contender.device)
+            output = take_turn(workload, contender.device)[1].flatten().tolist()
+            reply = {"output": output, "first": first_seconds}
         else:
-            reply = {"seconds": turn(workload, device)[0], "memory": peak_memory()}
+            seconds = take_turn(workload, contender.device)[0]
+            reply = {"seconds": seconds, "memory": peak_memory()}
         print(json.dumps(reply), file=replies, flush=True)
 
 
 def main() -> None:
-    replies, sys.stdout = sys.stdout, sys.stderr  # Libraries print.
+    """Serves, and turns a failure into a reply."""
+    replies = sys.stdout
+    sys.stdout = sys.stderr  # Libraries print.
     try:
         serve(replies, *sys.argv[1:])
     except ModuleNotFoundError as error:

@@ -6,6 +6,7 @@ from collections import Counter
 
 from _npukit.commands import CommandError, require_device
 
+PAGE_WIDTH = 120
 PAGE = """\
 # Operators
 
@@ -33,7 +34,8 @@ def main(options: argparse.Namespace) -> None:
         print(PAGE, end="")
         for route in _routes.ROUTES:
             names = " ".join(f"`{op}`" for op, taken in routes.items() if taken == route)
-            print(f"\n## {route.capitalize()}\n\n{textwrap.fill(names, 120, break_long_words=False) or 'None.'}")
+            paragraph = textwrap.fill(names, PAGE_WIDTH, break_long_words=False) or "None."
+            print(f"\n## {route.capitalize()}\n\n{paragraph}")
         return
     for op, route in routes.items():
         print(f"{op:<60} {route}")

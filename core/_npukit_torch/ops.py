@@ -6,6 +6,7 @@ from collections import Counter
 
 from _npukit.commands import CommandError, require_device
 
+PAGE_WIDTH = 120
 PAGE = """\
 # Operators
 
@@ -16,11 +17,13 @@ and a dtype that the device lacks, take the fallback.
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Adds the command's arguments."""
     parser.add_argument("pattern", nargs="?", default="", metavar="TEXT", help="only the ops whose names hold it")
     parser.add_argument("--markdown", action="store_true", help="as a page, with the ops grouped by their route")
 
 
 def main(options: argparse.Namespace) -> None:
+    """Registers the device, and prints the route of each op."""
     require_device()
     from npukit import _routes
 
@@ -31,7 +34,8 @@ def main(options: argparse.Namespace) -> None:
         print(PAGE, end="")
         for route in _routes.ROUTES:
             names = " ".join(f"`{op}`" for op, taken in routes.items() if taken == route)
-            print(f"\n## {route.capitalize()}\n\n{textwrap.fill(names, 120, break_long_words=False) or 'None.'}")
+            paragraph = textwrap.fill(names, PAGE_WIDTH, break_long_words=False) or "None."
+            print(f"\n## {route.capitalize()}\n\n{paragraph}")
         return
     for op, route in routes.items():
         print(f"{op:<60} {route}")

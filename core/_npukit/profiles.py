@@ -11,24 +11,12 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
+from _npukit import named_kernels
 from _npukit.runtime import DTYPES
 from _npukit.text import printable
 
 # Besides the named kernels: "*" is all of those, and "programs" is tier 1.
-KERNELS = (
-    "matmul",
-    "convolution",
-    "convolution_with_epilogue",
-    "convolution_backward_input",
-    "convolution_backward_weight",
-    "attention",
-    "attention_backward",
-    "layer_norm",
-    "layer_norm.compatible",
-    "sort",
-    "*",
-    "programs",
-)
+KERNELS = (*named_kernels.NAMES, "*", "programs")
 BYTES = {"b": 1} | {
     prefix + suffix: base**power
     for power, prefix in enumerate("kmgt", 1)

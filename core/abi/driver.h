@@ -337,47 +337,82 @@ typedef struct npukit_traits {
  * A kernel is known by its name and version. A driver declines any name, version, attribute, dtype or layout that
  * it does not handle, and the runtime uses programs instead. Operands come in the order below, outputs first, and an
  * absent [optional] one has rank -1. Strides are never negative, an input's may be 0, and no size is 0. Outputs
- * overlap nothing, unless stated. An absent attribute has the default shown. Halves accumulate in float32.
+ * overlap nothing, unless stated. An absent attribute has the default shown, and one with [] has an integer for each
+ * spatial dimension. A launch's scalars are integers. Sums of fp16 and bf16 accumulate in float32.
+ *
+ * The rest of this comment is generated from npukit's table of named kernels, core/abi/schemas/table.py.
  *
  * "matmul", version 1
- *   out[B,M,N], a[B,M,K], b[B,K,N], [bias[B,M,N]]; one dtype, except that `out` and `bias` may be float32 for halves.
+ *   Outputs: out[B,M,N].
+ *   Inputs: a[B,M,K], b[B,K,N], [bias[B,M,N]].
+ *   Attributes: alpha=1.0, beta=1.0, epilogue=0 (npukit_epilogue).
  *   out = epilogue(alpha * a @ b + beta * bias). `bias` may be `out` itself.
- *   alpha=1.0, beta=1.0, epilogue=0 (npukit_epilogue).
+ *   The operands have one dtype, except that `out` and `bias` may be float32 beside fp16 or bf16.
  *
  * "convolution", version 1
- *   out[N,O,...], input[N,C,...], weight[O,C/groups,...], [bias[O]], with 1 to 3 spatial dimensions.
- *   The cross-correlation of torch.nn.functional.conv2d, padded with zeros.
- *   stride, padding, dilation: an integer for each spatial dimension. groups=1.
+ *   Outputs: out[N,O,...].
+ *   Inputs: input[N,C,...], weight[O,C/groups,...], [bias[O]].
+ *   Attributes: stride[]=1, padding[]=0, dilation[]=1, groups=1.
+ *   The cross-correlation of torch.nn.functional.conv2d, padded with zeros, in 1 to 3 spatial dimensions.
+ *
  * "convolution_with_epilogue", version 1
- *   out, input, weight, [bias[O]], [scale[O]], [addend[N,O,...]].  The same attributes, and epilogue=0.
+ *   Outputs: out[N,O,...].
+ *   Inputs: input[N,C,...], weight[O,C/groups,...], [bias[O]], [scale[O]], [addend[N,O,...]].
+ *   Attributes: stride[]=1, padding[]=0, dilation[]=1, groups=1, epilogue=0 (npukit_epilogue).
  *   out = epilogue(scale * the cross-correlation + bias + addend). Compiled graphs ask for it.
- * "convolution_backward_input", version 1:  grad_input, grad_out, weight.  The same attributes.
- * "convolution_backward_weight", version 1: grad_weight, grad_out, input.  The same attributes.
+ *
+ * "convolution_backward_input", version 1
+ *   Outputs: grad_input.
+ *   Inputs: grad_out, weight.
+ *   Attributes: stride[]=1, padding[]=0, dilation[]=1, groups=1.
+ *   The gradient of "convolution" with respect to its input.
+ *
+ * "convolution_backward_weight", version 1
+ *   Outputs: grad_weight.
+ *   Inputs: grad_out, input.
+ *   Attributes: stride[]=1, padding[]=0, dilation[]=1, groups=1.
+ *   The gradient of "convolution" with respect to its weight.
  *
  * "attention", version 1
- *   out[B,H,L,V], logsumexp[B,H,L], query[B,H,L,E], key[B,G,S,E], value[B,G,S,V], [mask[B,H,L,S]].
- *   scores = scale * query @ key^T + mask; out = dropout(softmax(scores)) @ value. Head h uses key and value head
- *   h / (H / G). A row whose scores are all -infinity gives zeros, and a logsumexp of -infinity. `logsumexp` is
- *   float32, or float64 with float64. `mask` has any float dtype.
- *   scale=1.0. causal=0; with 1, query l sees the keys s <= l.
- *   dropout=0.0; above 0, the launch has two scalars, a seed and an offset. Score number i, in row-major order, is
- *   dropped if PHILOX(seed, offset, i), as an unsigned number, is below dropout * 2^32. The others are divided by
- *   1 - dropout.
- * "attention_backward", version 1
- *   grad_query, grad_key, grad_value, grad_out, out, logsumexp, query, key, value, [mask].
- *   The same attributes and scalars.
+ *   Outputs: out[B,H,L,V], logsumexp[B,H,L].
+ *   Inputs: query[B,H,L,E], key[B,G,S,E], value[B,G,S,V], [mask[B,H,L,S]].
+ *   Attributes: scale=1.0, causal=0, dropout=0.0.
+ *   Scalars, if dropout is above 0: seed, offset.
+ *   scores = scale * query @ key^T + mask; out = dropout(softmax(scores)) @ value.
+ *   Head h uses key and value head h / (H / G). With causal=1, query l sees the keys s <= l.
+ *   A row whose scores are all -infinity gives zeros, and a logsumexp of -infinity.
+ *   `logsumexp` is float32, or float64 with float64. `mask` has any float dtype.
+ *   Score number i, in row-major order, is dropped if PHILOX(seed, offset, i), as an unsigned number, is below
+ *   dropout * 2^32. The others are divided by 1 - dropout.
  *
- * "layer_norm" and "layer_norm.compatible", version 1
- *   out[R,N], mean[R], inverse_deviation[R], input[R,N], [weight[N]], [bias[N]]; beside halves, any may be float32.
+ * "attention_backward", version 1
+ *   Outputs: grad_query, grad_key, grad_value.
+ *   Inputs: grad_out, out[B,H,L,V], logsumexp[B,H,L], query[B,H,L,E], key[B,G,S,E], value[B,G,S,V], [mask[B,H,L,S]].
+ *   Attributes: scale=1.0, causal=0, dropout=0.0.
+ *   Scalars, if dropout is above 0: seed, offset.
+ *   The gradients of "attention".
+ *
+ * "layer_norm", version 1
+ *   Outputs: out[R,N], mean[R], inverse_deviation[R].
+ *   Inputs: input[R,N], [weight[N]], [bias[N]].
+ *   Attributes: epsilon=1.0e-5.
  *   inverse_deviation = 1 / sqrt(variance + epsilon); out = (input - mean) * inverse_deviation * weight + bias.
- *   The first is the driver's fastest. The second finds the statistics as PyTorch does, by Welford's updates. A
- *   driver that has only one gets every call.
- *   epsilon=1e-5.
+ *   Beside fp16 or bf16, any operand may be float32. The driver finds the statistics in its fastest way.
+ *
+ * "layer_norm.compatible", version 1
+ *   Outputs: out[R,N], mean[R], inverse_deviation[R].
+ *   Inputs: input[R,N], [weight[N]], [bias[N]].
+ *   Attributes: epsilon=1.0e-5.
+ *   As "layer_norm", but it finds the statistics as PyTorch does, by Welford's updates.
+ *   A driver that has only one of the two gets every call.
  *
  * "sort", version 1
- *   values[R,K], indices[R,K], input[R,N], with K <= N. `indices` is INT64.
- *   The first K of each row in ascending order, where NaN is greatest. Equal elements keep their order.
- *   descending=0. */
+ *   Outputs: values[R,K], indices[R,K].
+ *   Inputs: input[R,N].
+ *   Attributes: descending=0.
+ *   The first K <= N of each row in ascending order, where NaN is greatest. Equal elements keep their order.
+ *   `indices` is INT64.
+ */
 
 typedef enum npukit_epilogue {
   NPUKIT_EPILOGUE_NONE = 0,

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from _npukit import runtime
+from _npukit import named_kernels, runtime
 from npukit._decompositions.registry import NAMES
 
 ROUTES = NAMED, PROGRAM, MEMORY, DECOMPOSITION, FALLBACK = (
@@ -22,26 +22,14 @@ MEMORY_OPS = """
     _has_compatible_shallow_copy_type _local_scalar_dense _reshape_alias _efficientzerotensor _fused_sdp_choice
     as_strided copy_ empty empty_strided is_set_to record_stream resize_ set_ unfold view view_as_complex view_as_real
 """
-ATTENTION = "_scaled_dot_product_fused_attention_overrideable"
-
-# Each kernel, a call that asks for it, and the ops that do.
-KERNELS: dict[str, tuple[Callable[[Any], Any], str]] = {
-    "matmul": (lambda x: x @ x, "mm bmm addmm addmm_ addmv addmv_ baddbmm baddbmm_ _addmm_activation"),
-    "convolution": (lambda x: F.conv2d(x, x), "convolution_overrideable"),
-    "convolution_backward": (lambda x: F.conv2d(x, x).backward(x[..., :1, :1]), "convolution_backward_overrideable"),
-    "attention": (lambda x: F.scaled_dot_product_attention(x, x, x), ATTENTION),
-    "attention_backward": (lambda x: F.scaled_dot_product_attention(x, x, x).backward(x), f"{ATTENTION}_backward"),
-    "layer_norm": (lambda x: F.layer_norm(x, (2,)), "native_layer_norm"),
-    "sort": (lambda x: x.sort(), "sort topk"),
-}
 
 
-def _driver_has(kernel: str, call: Callable[[Any], Any]) -> bool:
+def _driver_has(kernel: str, example: Callable[[Any, Any], Any]) -> bool:
     def launches() -> int:
         return sum(count for name, count in runtime.launch_counts().items() if name.startswith(kernel))
 
     before = launches()
-    call(torch.ones(2, 2, 2, 2).to("npu").requires_grad_())
+    example(F, torch.ones(2, 2, 2, 2).to("npu").requires_grad_())
     return launches() > before
 
 
@@ -50,7 +38,7 @@ def find() -> dict[str, str]:
     driver = runtime.describe_driver()
     named = set()
     if driver["tier"] == 2 and driver["programs"]:
-        named = {op for kernel, (call, ops) in KERNELS.items() if _driver_has(kernel, call) for op in ops.split()}
+        named = {op for kernel, ops, example in named_kernels.CALLERS if _driver_has(kernel, example) for op in ops}
     overloads: dict[str, dict[str, str]] = defaultdict(dict)
     for qualified in sorted(torch._C._dispatch_get_all_op_names()):
         name = qualified.removeprefix("aten::")

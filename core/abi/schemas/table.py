@@ -1,0 +1,152 @@
+"""The named kernels. rows.py explains the parts of a row.
+
+A row that has been released never changes its operands, attributes or scalars: add the next version beside it. After
+any edit, `tools/bazel run //core/abi:update_header` rewrites the text in driver.h.
+"""
+
+from dataclasses import replace
+
+from core.abi.schemas.rows import Callers, Choice, Flag, Integer, Kernel, Operand, Real, Scalars, Spatial
+
+EPILOGUE = Choice("epilogue", 0, "npukit_epilogue", count=3)
+
+MATMUL = Kernel(
+    "matmul",
+    version=1,
+    outputs=(Operand("out", "B,M,N"),),
+    inputs=(Operand("a", "B,M,K"), Operand("b", "B,K,N"), Operand("bias", "B,M,N", optional=True)),
+    attributes=(Real("alpha", 1), Real("beta", 1), EPILOGUE),
+    definition="""
+        out = epilogue(alpha * a @ b + beta * bias). `bias` may be `out` itself.
+        The operands have one dtype, except that `out` and `bias` may be float32 beside fp16 or bf16.
+    """,
+    multiply_adds="Elements(out) * Size(a, 2)",
+    callers=Callers("mm bmm addmm addmm_ addmv addmv_ baddbmm baddbmm_ _addmm_activation", "x @ x"),
+)
+
+CONVOLUTION = Kernel(
+    "convolution",
+    version=1,
+    outputs=(Operand("out", "N,O,..."),),
+    inputs=(Operand("input", "N,C,..."), Operand("weight", "O,C/groups,..."), Operand("bias", "O", optional=True)),
+    attributes=(
+        Spatial("stride", 1, always_sent=True),
+        Spatial("padding", 0, always_sent=True),
+        Spatial("dilation", 1, always_sent=True),
+        Integer("groups", 1, always_sent=True),
+    ),
+    definition="""
+        The cross-correlation of torch.nn.functional.conv2d, padded with zeros, in 1 to 3 spatial dimensions.
+    """,
+    multiply_adds="Elements(out) * Elements(weight) / Size(weight, 0)",
+    callers=Callers("convolution_overrideable", "F.conv2d(x, x)"),
+)
+
+CONVOLUTION_WITH_EPILOGUE = Kernel(
+    "convolution_with_epilogue",
+    version=1,
+    outputs=CONVOLUTION.outputs,
+    inputs=(*CONVOLUTION.inputs, Operand("scale", "O", optional=True), Operand("addend", "N,O,...", optional=True)),
+    attributes=(*CONVOLUTION.attributes, EPILOGUE),
+    definition="out = epilogue(scale * the cross-correlation + bias + addend). Compiled graphs ask for it.",
+    multiply_adds=CONVOLUTION.multiply_adds,
+)
+
+CONVOLUTION_BACKWARD_INPUT = Kernel(
+    "convolution_backward_input",
+    version=1,
+    outputs=(Operand("grad_input"),),
+    inputs=(Operand("grad_out"), Operand("weight")),
+    attributes=CONVOLUTION.attributes,
+    definition='The gradient of "convolution" with respect to its input.',
+    multiply_adds="Elements(grad_out) * Elements(weight) / Size(weight, 0)",
+    callers=Callers("convolution_backward_overrideable", "F.conv2d(x, x).backward(x[..., :1, :1])"),
+)
+
+CONVOLUTION_BACKWARD_WEIGHT = Kernel(
+    "convolution_backward_weight",
+    version=1,
+    outputs=(Operand("grad_weight"),),
+    inputs=(Operand("grad_out"), Operand("input")),
+    attributes=CONVOLUTION.attributes,
+    definition='The gradient of "convolution" with respect to its weight.',
+    multiply_adds="Elements(grad_out) * Elements(grad_weight) / Size(grad_weight, 0)",
+    callers=CONVOLUTION_BACKWARD_INPUT.callers,
+)
+
+ATTENTION = Kernel(
+    "attention",
+    version=1,
+    outputs=(Operand("out", "B,H,L,V"), Operand("logsumexp", "B,H,L")),
+    inputs=(
+        Operand("query", "B,H,L,E"),
+        Operand("key", "B,G,S,E"),
+        Operand("value", "B,G,S,V"),
+        Operand("mask", "B,H,L,S", optional=True),
+    ),
+    attributes=(Real("scale", 1, always_sent=True), Flag("causal", 0), Real("dropout", 0)),
+    scalars=Scalars(("seed", "offset"), when="dropout"),
+    definition="""
+        scores = scale * query @ key^T + mask; out = dropout(softmax(scores)) @ value.
+        Head h uses key and value head h / (H / G). With causal=1, query l sees the keys s <= l.
+        A row whose scores are all -infinity gives zeros, and a logsumexp of -infinity.
+        `logsumexp` is float32, or float64 with float64. `mask` has any float dtype.
+        Score number i, in row-major order, is dropped if PHILOX(seed, offset, i), as an unsigned number, is below
+        dropout * 2^32. The others are divided by 1 - dropout.
+    """,
+    multiply_adds="2 * Elements(query) * Size(key, 2)",
+    callers=Callers("_scaled_dot_product_fused_attention_overrideable", "F.scaled_dot_product_attention(x, x, x)"),
+)
+
+ATTENTION_BACKWARD = Kernel(
+    "attention_backward",
+    version=1,
+    outputs=(Operand("grad_query"), Operand("grad_key"), Operand("grad_value")),
+    inputs=(Operand("grad_out"), *ATTENTION.operands),
+    attributes=ATTENTION.attributes,
+    scalars=ATTENTION.scalars,
+    definition='The gradients of "attention".',
+    multiply_adds="5 * Elements(query) * Size(key, 2)",
+    callers=Callers(
+        "_scaled_dot_product_fused_attention_overrideable_backward",
+        "F.scaled_dot_product_attention(x, x, x).backward(x)",
+    ),
+)
+
+LAYER_NORM = Kernel(
+    "layer_norm",
+    version=1,
+    outputs=(Operand("out", "R,N"), Operand("mean", "R"), Operand("inverse_deviation", "R")),
+    inputs=(Operand("input", "R,N"), Operand("weight", "N", optional=True), Operand("bias", "N", optional=True)),
+    attributes=(Real("epsilon", 1e-5, always_sent=True),),
+    definition="""
+        inverse_deviation = 1 / sqrt(variance + epsilon); out = (input - mean) * inverse_deviation * weight + bias.
+        Beside fp16 or bf16, any operand may be float32. The driver finds the statistics in its fastest way.
+    """,
+    callers=Callers("native_layer_norm", "F.layer_norm(x, (2,))"),
+)
+
+LAYER_NORM_COMPATIBLE = replace(
+    LAYER_NORM,
+    name="layer_norm.compatible",
+    definition="""
+        As "layer_norm", but it finds the statistics as PyTorch does, by Welford's updates.
+        A driver that has only one of the two gets every call.
+    """,
+)
+
+SORT = Kernel(
+    "sort",
+    version=1,
+    outputs=(Operand("values", "R,K"), Operand("indices", "R,K")),
+    inputs=(Operand("input", "R,N"),),
+    attributes=(Flag("descending", 0, always_sent=True),),
+    definition="""
+        The first K <= N of each row in ascending order, where NaN is greatest. Equal elements keep their order.
+        `indices` is INT64.
+    """,
+    callers=Callers("sort topk", "x.sort()"),
+)
+
+# Every row above, in its order.
+KERNELS = tuple(row for row in list(globals().values()) if isinstance(row, Kernel))

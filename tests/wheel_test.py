@@ -122,6 +122,13 @@ def test_the_header_ships(run):
     assert "npukit_get_driver(void)" in run("python", "-c", code, NPUKIT_DRIVER="host").stdout
 
 
+def test_the_driver_kit_ships(run):
+    code = "import importlib.resources as r; print(*(r.files('npukit') / 'include').rglob('*'))"
+    files = run("python", "-c", code, NPUKIT_DRIVER="host").stdout
+    for name in ("core/drivers/kit/status.cc", "core/abi/named_kernels.h", "core/vm/facts.h", "xxhash.h"):
+        assert f"npukit/include/{name}" in files
+
+
 def test_demo_answers_with_a_real_model(run):
     output = run(
         "python", "-m", "npukit", "demo", "--prompt", "What is the capital of France?", "--tokens", "12"

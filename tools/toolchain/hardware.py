@@ -21,8 +21,8 @@ def missing() -> dict[str, str]:
         reasons["hw-avx512"] = "this CPU has no AVX-512"
     if len(os.sched_getaffinity(0)) < 2:
         reasons["hw-multi-device"] = "two devices need a core each, and this process may use only one"
-    if not all(shutil.which(tool, path="/bin:/usr/bin:/usr/local/bin") for tool in ("cc", "make")):
-        reasons["hw-cc"] = "a vendor's build needs the machine's own cc and make"
+    if not all(shutil.which(tool, path="/bin:/usr/bin:/usr/local/bin") for tool in ("cc", "c++", "make")):
+        reasons["hw-cc"] = "a vendor's build needs the machine's own cc, c++ and make"
     gpus = [*Path("/dev").glob("nvidia[0-9]*"), *Path("/dev/dri").glob("renderD*")]
     if not gpus or not any(Path("/etc/OpenCL/vendors").glob("*.icd")):
         reasons["hw-gpu"] = "there is no GPU with an OpenCL driver"

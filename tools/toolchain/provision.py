@@ -40,6 +40,8 @@ ENVIRONMENTS = {
     "opencl": ["clblast", "opencl-headers"],
     # Only tests need this one, which is large.
     "pocl": ["ocl-icd", "pocl-cpu 7.*"],
+    # For its one header, which the driver kit ships.
+    "xxhash": ["xxhash"],
 }
 
 

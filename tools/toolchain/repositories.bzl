@@ -50,6 +50,12 @@ def _pocl_impl(ctx):
     ctx.file("variables.bzl", "POCL = " + repr(variables), executable = False)
     ctx.file("BUILD.bazel", "", executable = False)
 
+def _xxhash_impl(ctx):
+    prefix = _environment(ctx, "xxhash")
+    ctx.symlink(prefix + "/include/xxhash.h", "xxhash.h")
+    ctx.symlink(prefix + "/licenses/xxhash/LICENSE", "LICENSE")
+    ctx.symlink(Label(":xxhash.BUILD"), "BUILD.bazel")
+
 def _files_impl(ctx):
     for path, content in ctx.attr.files.items():
         ctx.file(path, content, executable = False)
@@ -58,14 +64,16 @@ _toolchain = repository_rule(_toolchain_impl)
 _pip = repository_rule(_pip_impl)
 _opencl = repository_rule(_opencl_impl)
 _pocl = repository_rule(_pocl_impl)
+_xxhash = repository_rule(_xxhash_impl)
 _files = repository_rule(_files_impl, attrs = {"files": attr.string_dict()})
 
 def npukit_repositories():
-    """Declares @toolchain, @pip, @opencl, @pocl and stand-ins for what Bazel would download."""
+    """Declares @toolchain, @pip, @opencl, @pocl, @xxhash and stand-ins for what Bazel would download."""
     _toolchain(name = "toolchain")
     _pip(name = "pip")
     _opencl(name = "opencl")
     _pocl(name = "pocl")
+    _xxhash(name = "xxhash")
 
     # Bazel always registers its Java toolchains, whose BUILD files load these three.
     _files(name = "bazel_skylib", files = {

@@ -1,0 +1,9 @@
+package(default_visibility = ["//visibility:public"])
+
+exports_files(["LICENSE"])
+
+cc_library(
+    name = "xxhash",
+    hdrs = ["xxhash.h"],
+    includes = ["."],
+)

@@ -91,17 +91,29 @@ void CheckAttention(Case& c, const AttentionSizes& sizes, bool backward) {
   if (is_masked && c.Varies()) mask.strides[Pick(c.random, 0, 1)] = 0;
   if (c.Varies(4)) k.strides[0] = v.strides[0] = 0;
 
-  Attributes attributes = {{"scale", {{.f64 = kScale}}}};
-  if (causal) attributes.push_back({"causal", {{.i = 1}}});
-  if (dropout) attributes.push_back({"dropout", {{.f64 = dropout}}});
-  const std::vector<vm::Scalar> scalars(dropout ? 2 : 0, {.i = kSeedAndOffset});
+  const kernels::Attention::Attributes attributes = {.scale = kScale, .causal = causal, .dropout = dropout};
+  const kernels::Attention::Scalars scalars = {.seed = kSeedAndOffset, .offset = kSeedAndOffset};
   Array* given_mask = is_masked ? &mask : nullptr;
-  if (!c.Run("attention", {&out, &log_sum}, {&q, &k, &v, given_mask}, attributes, scalars)) return;
+  if (!c.Run<kernels::Attention>(
+          {.out = &out, .logsumexp = &log_sum, .query = &q, .key = &k, .value = &v, .mask = given_mask}, attributes,
+          scalars)) {
+    return;
+  }
   if (backward) {
     --c.session.passed;  // The forward pass only gave the inputs.
-    if (!c.Run("attention_backward", {&dq, &dk, &dv}, {&grad, &out, &log_sum, &q, &k, &v, given_mask}, attributes,
-               scalars))
+    const kernels::AttentionBackward::Operands<Array*> operands = {.grad_query = &dq,
+                                                                   .grad_key = &dk,
+                                                                   .grad_value = &dv,
+                                                                   .grad_out = &grad,
+                                                                   .out = &out,
+                                                                   .logsumexp = &log_sum,
+                                                                   .query = &q,
+                                                                   .key = &k,
+                                                                   .value = &v,
+                                                                   .mask = given_mask};
+    if (!c.Run<kernels::AttentionBackward>(operands, attributes, scalars)) {
       return;
+    }
   }
 
   const Outputs expected = Reference(sizes, {.query = q.InRowMajorOrder(),

@@ -1,34 +1,30 @@
 // The named kernels against their definitions, in double.
-#include <map>
 #include <numeric>
 
 #include "core/conformance/attention.h"
 #include "core/conformance/checks.h"
+#include "core/conformance/convolution.h"
 #include "core/conformance/operands.h"
 
 namespace npukit::conformance {
 namespace {
 
-double Finished(double x, int64_t epilogue) {
-  return !epilogue ? x : epilogue == NPUKIT_EPILOGUE_RELU ? std::max(x, 0.0) : x * std::erfc(-x * M_SQRT1_2) / 2;
-}
-
 // Samples of the result are compared, so that a large product is quick. Every element must have been written.
 void CheckProduct(Case& c, Array& out, Array& a, Array& b) {
   const int64_t batches = out.sizes[0], m = out.sizes[1], n = out.sizes[2], k = a.sizes[2];
-  const int64_t epilogue = c.Varies(3) ? Pick(c.random, 1, 2) : 0;
+  const auto epilogue = npukit_epilogue(c.Varies(3) ? Pick(c.random, 1, 2) : 0);
   Array bias = c.New(out.dtype, out.sizes);
   if (c.Varies()) bias.strides[1] = 0;
   const double alpha = c.Varies(3) ? -0.5 : 1, beta = c.random() % 2 ? 0 : c.Varies() ? 2 : 1;
-  Attributes attributes;
-  if (alpha != 1) attributes.push_back({"alpha", {{.f64 = alpha}}});
-  if (beta > 1) attributes.push_back({"beta", {{.f64 = beta}}});
-  if (epilogue) attributes.push_back({"epilogue", {{.i = epilogue}}});
-  if (!c.Run("matmul", {&out}, {&a, &b, beta ? &bias : nullptr}, attributes)) return;
+  const bool has_bias = beta != 0;
+  if (!c.Run<kernels::Matmul>({.out = &out, .a = &a, .b = &b, .bias = has_bias ? &bias : nullptr},
+                              {.alpha = alpha, .beta = has_bias ? beta : 1, .epilogue = epilogue})) {
+    return;
+  }
   const auto compare = [&](int64_t batch, int64_t i, int64_t j) {
     double x = beta * bias(batch, i, j);
     for (int64_t l = 0; l < k; ++l) x += alpha * a(batch, i, l) * b(batch, l, j);
-    c.Compare("out", out, {batch, i, j}, Finished(x, epilogue), std::sqrt(k));
+    c.Compare("out", out, {batch, i, j}, ApplyEpilogue(x, epilogue), std::sqrt(k));
   };
   for (int sample = 0; sample < 200; ++sample) {
     const int64_t batch = c.random() % batches, i = sample < 20 ? m - 1 : c.random() % m,
@@ -94,62 +90,25 @@ void LargeMatmul(Session& session) {
   check(largest - 1, 1, {.transposed = true}, {});
 }
 
-// `which` of the output, the input and the weight is computed from the other two.
-void Convolution(Case& c, const char* name, int which, bool has_epilogue = false) {
-  const int64_t rank = Pick(c.random, 1, 3), groups = c.Varies() ? Pick(c.random, 2, 3) : 1, from = c.Size({1, 2, 5}),
-                to = c.Size({1, 3, 4});
-  Numbers input = {2, groups * from}, weight = {groups * to, from}, output = {2, groups * to}, taps = {from};
-  std::vector<vm::Scalar> stride, padding, dilation;
-  for (int d = 0; d < rank; ++d) {
-    stride.push_back({.i = 1 + c.Varies()}), padding.push_back({.i = Pick(c.random, 0, 2)}),
-        dilation.push_back({.i = 1 + c.Varies()});
-    input.push_back(Pick(c.random, 5, rank == 1 ? 20 : 8 - rank)), weight.push_back(Pick(c.random, 1, 3)),
-        taps.push_back(weight.back());
-    output.push_back((input.back() + 2 * padding[d].i - (weight.back() - 1) * dilation[d].i - 1) / stride[d].i + 1);
-  }
-  const DType dtype = c.Float();
-  Array all[] = {c.New(dtype, output, false), c.New(dtype, input, false), c.New(dtype, weight, false)},
-        bias = c.New(dtype, {groups * to}, false);
-  Array scale = c.New(dtype, bias.sizes, false), addend = c.New(dtype, output, false);
-  const bool scales = has_epilogue && !c.Varies(), adds = has_epilogue && !c.Varies();
-  const int64_t epilogue = has_epilogue ? c.random() % 3 : 0;
-  std::vector<Array*> inputs[] = {{&all[1], &all[2], &bias}, {&all[0], &all[2]}, {&all[0], &all[1]}};
-  Attributes attributes = {
-      {"stride", stride}, {"padding", padding}, {"dilation", dilation}, {"groups", {{.i = groups}}}};
-  if (has_epilogue) inputs[0].insert(inputs[0].end(), {scales ? &scale : nullptr, adds ? &addend : nullptr});
-  if (epilogue) attributes.push_back({"epilogue", {{.i = epilogue}}});
-  if (!c.Run(name, {&all[which]}, inputs[which], attributes)) return;
-  std::map<Numbers, std::pair<double, int>> sums;
-  ForEachIndex(output, [&](const Numbers& place) {
-    ForEachIndex(taps, [&](const Numbers& tap) {
-      Numbers at[] = {place, {place[0], place[1] / to * from + tap[0]}, {place[1], tap[0]}};
-      for (int d = 0; d < rank; ++d) {
-        at[1].push_back(place[2 + d] * stride[d].i + tap[1 + d] * dilation[d].i - padding[d].i),
-            at[2].push_back(tap[1 + d]);
-        if (at[1].back() < 0 || at[1].back() >= input[2 + d]) return;
-      }
-      auto& [sum, count] = sums[at[which]];
-      sum += all[(which + 1) % 3].At(at[(which + 1) % 3]) * all[(which + 2) % 3].At(at[(which + 2) % 3]), ++count;
-    });
-  });
-  ForEachIndex(all[which].sizes, [&](const Numbers& at) {
-    const double x =
-        sums[at].first * (scales ? scale(at[1]) : 1) + (which ? 0 : bias(at[1])) + (adds ? addend.At(at) : 0);
-    c.Compare("the result", all[which], at, Finished(x, epilogue), std::sqrt(sums[at].second + 1));
-  });
-}
-
-void LayerNorm(Case& c, const char* name, int64_t length) {
+template <class Kernel>
+void LayerNorm(Case& c, int64_t length) {
+  constexpr double kEpsilon = 0.01;
   const DType dtype = c.Float();
   Array x = c.New(dtype, {9, length}), out = c.New(dtype, x.sizes), weight = c.New(dtype, {length}),
         bias = c.New(dtype, {length});
   Array mean = c.New(vm::ValueType(dtype), {9}), scale = mean;
   const bool affine = c.random() % 2;
-  if (!c.Run(name, {&out, &mean, &scale}, {&x, affine ? &weight : nullptr, affine ? &bias : nullptr},
-             {{"epsilon", {{.f64 = 0.01}}}}))
+  const typename Kernel::template Operands<Array*> operands = {.out = &out,
+                                                               .mean = &mean,
+                                                               .inverse_deviation = &scale,
+                                                               .input = &x,
+                                                               .weight = affine ? &weight : nullptr,
+                                                               .bias = affine ? &bias : nullptr};
+  if (!c.Run<Kernel>(operands, {.epsilon = kEpsilon})) {
     return;
+  }
   for (int row = 0; row < 9; ++row) {
-    double centre = 0, variance = 0.01;
+    double centre = 0, variance = kEpsilon;
     for (int64_t i = 0; i < length; ++i) centre += x(row, i) / length;
     for (int64_t i = 0; i < length; ++i) variance += std::pow(x(row, i) - centre, 2) / length;
     c.Compare("mean", mean, {row}, centre, 1);
@@ -162,17 +121,21 @@ void LayerNorm(Case& c, const char* name, int64_t length) {
 }
 
 void Sort(Case& c, int64_t length) {
-  const int64_t kept = c.Varies() ? Pick(c.random, 1, std::min<int64_t>(length, 9)) : length, descending = c.Varies();
+  const int64_t kept = c.Varies() ? Pick(c.random, 1, std::min<int64_t>(length, 9)) : length;
+  const bool descending = c.Varies();
   const auto dtype = c.plain ? NPUKIT_FLOAT32 : DType(c.random() % NPUKIT_DTYPE_COUNT);
   Array input = c.New(dtype, {3, length}), values = c.New(dtype, {3, kept}), indices = c.New(NPUKIT_INT64, {3, kept});
-  if (!c.Run("sort", {&values, &indices}, {&input}, {{"descending", {{.i = descending}}}})) return;
+  if (!c.Run<kernels::Sort>({.values = &values, .indices = &indices, .input = &input}, {.descending = descending})) {
+    return;
+  }
   for (int row = 0; row < 3; ++row) {
     Numbers order(length);
     std::iota(order.begin(), order.end(), 0);
     std::ranges::stable_sort(order, {}, [&](int64_t i) { return descending ? -input(row, i) : input(row, i); });
-    for (int64_t i = 0; i < kept; ++i)
-      c.Compare("indices", indices, {row, i}, order[i], 0),
-          c.Compare("values", values, {row, i}, input(row, order[i]), 0);
+    for (int64_t i = 0; i < kept; ++i) {
+      c.Compare("indices", indices, {row, i}, order[i], 0);
+      c.Compare("values", values, {row, i}, input(row, order[i]), 0);
+    }
   }
 }
 
@@ -221,12 +184,12 @@ void AtEachSize(Session& session, int variants, const SizedCheck& check) {
 void Unknown(Session& session) {
   const int64_t sizes[] = {1, 2, 2}, strides[] = {4, 2, 1};
   const npukit_operand matrix = {NPUKIT_FLOAT32, 3, sizes, strides},
-                       operands[] = {matrix, matrix, matrix, {0, -1, nullptr, nullptr}};
+                       operands[] = {matrix, matrix, matrix, kernels::kAbsentOperand};
+  const char* matmul = kernels::Matmul::kSchema.name;
   const vm::Scalar one = {.i = 1};
   const npukit_attribute attribute = {"no such attribute", 1, &one};
-  for (const auto& [name, version, attributes, what] : {std::tuple{"no such kernel", 1u, 0u, "name"},
-                                                        {"matmul", 1000u, 0u, "version"},
-                                                        {"matmul", 1u, 1u, "attribute"}}) {
+  for (const auto& [name, version, attributes, what] :
+       {std::tuple{"no such kernel", 1u, 0u, "name"}, {matmul, 1000u, 0u, "version"}, {matmul, 1u, 1u, "attribute"}}) {
     const npukit_kernel kernel = {sizeof kernel, version, name, 4, attributes, operands, &attribute};
     npukit_plan* plan;
     npukit_traits traits = {sizeof traits, 0, 0};
@@ -238,33 +201,36 @@ void Unknown(Session& session) {
 }  // namespace
 
 void AddKernelChecks(Checks& checks) {
-  const auto add = [&](const std::string& name, int cases, const std::function<void(Case&)>& check) {
-    checks.push_back({"kernels." + name, 2, [=](Session& session) {
+  const auto add = [&](const kernels::Schema& schema, int cases, const std::function<void(Case&)>& check) {
+    checks.push_back({"kernels." + NameOf(schema), 2, [=](Session& session) {
                         for (int number = 0; number < cases; ++number) {
                           Case one(session, number);
                           check(one);
                         }
                       }});
   };
-  add("matmul", 100, Matmul);
-  for (int which = 0; const char* name : {"convolution", "convolution_backward_input", "convolution_backward_weight"})
-    add(name, 12, [name, which = which++](Case& c) { Convolution(c, name, which); });
-  add("convolution_with_epilogue", 24, [](Case& c) { Convolution(c, "convolution_with_epilogue", 0, true); });
-  add("attention", 18, [](Case& c) { SmallAttention(c, false); });
-  add("attention_backward", 18, [](Case& c) { SmallAttention(c, true); });
-  for (const char* name : {"layer_norm", "layer_norm.compatible"})
-    add(name, 24, [=](Case& c) { LayerNorm(c, name, c.Size({3, 16, 77, 1024, 2500})); });
-  add("sort", 30, [](Case& c) { Sort(c, c.Size({1, 5, 64, 399})); });
+  add(kernels::Matmul::kSchema, 100, Matmul);
+  add(kernels::Convolution::kSchema, 12, CheckConvolution);
+  add(kernels::ConvolutionBackwardInput::kSchema, 12, CheckConvolutionBackwardInput);
+  add(kernels::ConvolutionBackwardWeight::kSchema, 12, CheckConvolutionBackwardWeight);
+  add(kernels::ConvolutionWithEpilogue::kSchema, 24, CheckConvolutionWithEpilogue);
+  add(kernels::Attention::kSchema, 18, [](Case& c) { SmallAttention(c, false); });
+  add(kernels::AttentionBackward::kSchema, 18, [](Case& c) { SmallAttention(c, true); });
+  const Numbers norm_lengths = {3, 16, 77, 1024, 2500};
+  add(kernels::LayerNorm::kSchema, 24, [=](Case& c) { LayerNorm<kernels::LayerNorm>(c, c.Size(norm_lengths)); });
+  add(kernels::LayerNormCompatible::kSchema, 24,
+      [=](Case& c) { LayerNorm<kernels::LayerNormCompatible>(c, c.Size(norm_lengths)); });
+  add(kernels::Sort::kSchema, 30, [](Case& c) { Sort(c, c.Size({1, 5, 64, 399})); });
 
-  const auto add_sizes = [&](const std::string& name, int variants, const SizedCheck& check) {
-    checks.push_back({"sizes." + name, 2, [=](Session& session) { AtEachSize(session, variants, check); }});
+  const auto add_sizes = [&](const kernels::Schema& schema, int variants, const SizedCheck& check) {
+    checks.push_back({"sizes." + NameOf(schema), 2, [=](Session& session) { AtEachSize(session, variants, check); }});
   };
-  add_sizes("matmul", 3, ThinMatmul);
+  add_sizes(kernels::Matmul::kSchema, 3, ThinMatmul);
   checks.push_back({"sizes.large_matmul", 2, LargeMatmul});
-  add_sizes("attention", 1, [](Case& c, int64_t size, int) { LongAttention(c, size, false); });
-  add_sizes("attention_backward", 1, [](Case& c, int64_t size, int) { LongAttention(c, size, true); });
-  add_sizes("layer_norm", 1, [](Case& c, int64_t size, int) { LayerNorm(c, "layer_norm", size); });
-  add_sizes("sort", 1, [](Case& c, int64_t size, int) { Sort(c, size); });
+  add_sizes(kernels::Attention::kSchema, 1, [](Case& c, int64_t size, int) { LongAttention(c, size, false); });
+  add_sizes(kernels::AttentionBackward::kSchema, 1, [](Case& c, int64_t size, int) { LongAttention(c, size, true); });
+  add_sizes(kernels::LayerNorm::kSchema, 1, [](Case& c, int64_t size, int) { LayerNorm<kernels::LayerNorm>(c, size); });
+  add_sizes(kernels::Sort::kSchema, 1, [](Case& c, int64_t size, int) { Sort(c, size); });
   checks.push_back({"requests.unknown", 2, Unknown});
 }
 

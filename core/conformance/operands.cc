@@ -23,24 +23,41 @@ void Spoil(Array& output) {
                [&](const Numbers& at) { Put(output, output.Offset(at), vm::IsFloat(output.dtype) ? NAN : 77); });
 }
 
-std::string Describe(const char* name, const std::vector<Array*>& arrays, const Attributes& attributes) {
+std::string Describe(const kernels::Request& request, const std::vector<Array*>& arrays) {
   std::ostringstream out;
-  out << name;
-  for (const auto& [key, values] : attributes) {
-    // No integer attribute has the bits of a normal double.
-    for (size_t i = 0; i < values.size(); ++i)
-      out << (i ? "," : " " + std::string(key) + "=") << (std::isnormal(values[i].f64) ? values[i].f64 : values[i].i);
+  out << NameOf(request.schema);
+  for (const auto& [name, count, values] : request.attributes()) {
+    out << " " << name << "=";
+    for (size_t i = 0; i < count; ++i) {
+      // No integer attribute has the bits of a normal double.
+      out << (i ? "," : "") << (std::isnormal(values[i].f64) ? values[i].f64 : values[i].i);
+    }
   }
   for (size_t i = 0; i < arrays.size(); ++i) {
     out << "\noperand " << i << ": ";
-    arrays[i] ? out << vm::kDTypes[arrays[i]->dtype].name << ", sizes " << arrays[i]->sizes << ", strides "
-                    << arrays[i]->strides
-              : out << "absent";
+    if (const Array* array = arrays[i]) {
+      out << vm::kDTypes[array->dtype].name << ", sizes " << array->sizes << ", strides " << array->strides;
+    } else {
+      out << "absent";
+    }
   }
   return out.str();
 }
 
 }  // namespace
+
+double ApplyEpilogue(double x, npukit_epilogue epilogue) {
+  switch (epilogue) {
+    case NPUKIT_EPILOGUE_RELU: return std::max(x, 0.0);
+    case NPUKIT_EPILOGUE_GELU: return x * std::erfc(-x * M_SQRT1_2) / 2;
+    default: return x;
+  }
+}
+
+std::string NameOf(const kernels::Schema& schema) {
+  const std::string name = schema.name;
+  return schema.version == 1 ? name : name + ".v" + std::to_string(schema.version);
+}
 
 int64_t Array::Offset(const Numbers& indices) const {
   return std::inner_product(indices.begin(), indices.end(), strides.begin(), int64_t{0});
@@ -101,11 +118,11 @@ void Case::Fill(Array& array, int64_t count) {
     Put(array, i, is_float ? std::uniform_real_distribution(-1.0, 1.0)(random) : Pick(random, -9, 9));
 }
 
-bool Case::Run(const char* name, const std::vector<Array*>& outputs, const std::vector<Array*>& inputs,
-               const Attributes& given, const std::vector<vm::Scalar>& scalars) try {
-  std::vector<Array*> arrays = outputs;
-  arrays.insert(arrays.end(), inputs.begin(), inputs.end());
-  session.options.announce(request_ = Describe(name, arrays, given));
+bool Case::Launch(const kernels::Request& request, const std::vector<Array*>& arrays) try {
+  const size_t output_count = request.schema.output_count;
+  const std::span<const vm::Scalar> scalars = request.scalars();
+  request_ = Describe(request, arrays);
+  session.options.announce(request_);
   std::vector<npukit_operand> operands;
   for (const Array* array : arrays) {
     if (array && !(session.info.dtypes & vm::Bit(array->dtype))) {
@@ -114,13 +131,9 @@ bool Case::Run(const char* name, const std::vector<Array*>& outputs, const std::
     }
     operands.push_back(
         array ? npukit_operand{array->dtype, int32_t(array->sizes.size()), array->sizes.data(), array->strides.data()}
-              : npukit_operand{0, -1, nullptr, nullptr});
+              : kernels::kAbsentOperand);
   }
-  std::vector<npukit_attribute> attributes;
-  for (const auto& [key, values] : given) attributes.push_back({key, values.size(), values.data()});
-  const npukit_kernel kernel = {
-      sizeof kernel,    1, name, uint32_t(operands.size()), uint32_t(attributes.size()), operands.data(),
-      attributes.data()};
+  const npukit_kernel kernel = request.With(operands);
   npukit_plan* prepared;
   npukit_traits traits = {sizeof traits, 0, 0};
   if (!session.Accepted(session.driver.prepare_kernel(0, &kernel, &prepared, &traits), "prepare_kernel")) return false;
@@ -129,11 +142,13 @@ bool Case::Run(const char* name, const std::vector<Array*>& outputs, const std::
   std::vector<Guarded> guarded;
   std::vector<npukit_buffer> buffers;
   for (size_t i = 0; i < arrays.size(); ++i) {
-    if (i < outputs.size()) Spoil(*arrays[i]);
+    if (i < output_count && arrays[i]) {
+      Spoil(*arrays[i]);
+    }
     const uint64_t element_size = arrays[i] ? vm::SizeOf(arrays[i]->dtype) : 1;
     const uint64_t alignment = at_offsets && number_ % 2 == 0 ? session.info.alignment : 1;
     guarded.emplace_back(session, arrays[i] ? arrays[i]->bytes : Bytes(), std::max(element_size, alignment),
-                         i < outputs.size() ? NPUKIT_WRITE : NPUKIT_READ, at_offsets);
+                         i < output_count ? NPUKIT_WRITE : NPUKIT_READ, at_offsets);
     buffers.push_back(arrays[i] ? guarded[i].buffer : npukit_buffer{});
   }
   const Guarded workspace(session, Bytes(traits.workspace_size, std::byte{0xFF}), session.info.alignment,
@@ -146,7 +161,9 @@ bool Case::Run(const char* name, const std::vector<Array*>& outputs, const std::
   workspace.Read("the workspace");
   for (size_t i = 0; i < arrays.size(); ++i) {
     const Bytes now = guarded[i].Read("operand " + std::to_string(i));
-    if (i >= outputs.size()) continue;
+    if (i >= output_count || !arrays[i]) {
+      continue;
+    }
     Array gaps = *arrays[i];
     gaps.bytes = now;
     Spoil(gaps);

@@ -3,6 +3,7 @@
 
 #include <numeric>
 
+#include "core/abi/kernel_request.h"
 #include "core/conformance/samples.h"
 #include "core/conformance/session.h"
 
@@ -27,7 +28,10 @@ struct Array {
 // Calls `visit` with each list of indices below the sizes.
 void ForEachIndex(const Numbers& sizes, const std::function<void(const Numbers&)>& visit);
 
-using Attributes = std::vector<std::pair<const char*, std::vector<vm::Scalar>>>;
+double ApplyEpilogue(double x, npukit_epilogue epilogue);
+
+// As in the names of checks: "attention", and "attention.v2" for a later version.
+std::string NameOf(const kernels::Schema& schema);
 
 // One case of a kernel. The early ones are small, so that the first to fail is. Every third is plain: dense float32 in
 // row-major order, with its attributes at their defaults.
@@ -43,8 +47,16 @@ class Case {
   Array Strided(DType dtype, const Numbers& sizes, const Numbers& strides);
 
   // False if it was declined. A null operand is absent.
-  bool Run(const char* name, const std::vector<Array*>& outputs, const std::vector<Array*>& inputs,
-           const Attributes& attributes, const std::vector<vm::Scalar>& scalars = {});
+  template <class Kernel>
+  bool Run(const typename Kernel::template Operands<Array*>& operands,
+           const typename Kernel::Attributes& attributes = {},
+           const typename Kernel::Scalars& scalars = kernels::NoScalars{}) {
+    std::vector<Array*> arrays;
+    for (Array* const* operand : operands.InOrder()) {
+      arrays.push_back(*operand);
+    }
+    return Launch(kernels::Request(Kernel{}, attributes, scalars), arrays);
+  }
   // Within the dtype's precision, relative to the result or to `scale`, the size of a typical one.
   void Compare(const char* name, const Array& array, const Numbers& indices, double expected, double scale) const;
 
@@ -55,6 +67,7 @@ class Case {
   bool at_offsets = false;
 
  private:
+  bool Launch(const kernels::Request& request, const std::vector<Array*>& arrays);
   void Fill(Array& array, int64_t count);
 
   const int number_;

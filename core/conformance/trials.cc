@@ -1,6 +1,7 @@
 #include "core/conformance/trials.h"
 
 #include "core/conformance/shrinking.h"
+#include "core/vm/facts.h"
 
 namespace npukit::conformance {
 namespace {
@@ -55,17 +56,6 @@ std::string Describe(const Trial& trial) {
   return text;
 }
 
-std::vector<uint32_t> Accesses(const Trial& trial) {
-  std::vector<uint32_t> accesses(trial.memory.size());
-  const npukit_program program = trial.code.program();
-  for (const vm::Instruction& instruction : vm::Instructions(program)) {
-    if (instruction.opcode == NPUKIT_OP_LOAD || instruction.opcode == NPUKIT_OP_ATOMIC)
-      accesses[instruction.slot] |= NPUKIT_READ;
-    if (vm::IsWrite(instruction.opcode)) accesses[instruction.slot] |= NPUKIT_WRITE;
-  }
-  return accesses;
-}
-
 // What is wrong, which is "" if nothing is. Null if it was declined.
 std::optional<std::string> FindProblem(Session& session, const Trial& trial, Tolerance tolerance) try {
   const auto result = RunOnDriver(session, trial);
@@ -93,12 +83,10 @@ std::optional<std::string> FindProblem(Session& session, const Trial& trial, Tol
 std::optional<std::pair<Trial::Memory, npukit_fault>> RunOnDriver(Session& session, const Trial& trial) {
   const npukit_driver& driver = session.driver;
   npukit_program program = trial.code.program();
-  for (const vm::Instruction& instruction : vm::Instructions(program)) {
-    const bool matters = vm::IsAccess(instruction.opcode) || vm::IsFloat(instruction.dtype);
-    if (matters && !(session.info.dtypes & vm::Bit(instruction.dtype))) {
-      session.lacks_dtype = true;
-      return {};
-    }
+  const vm::ProgramFacts facts(program);
+  if (facts.required_dtypes & ~session.info.dtypes) {
+    session.lacks_dtype = true;
+    return {};
   }
   session.options.announce(Describe(trial));
   // Arguments are only borrowed, so these copies are wiped after each call.
@@ -110,7 +98,7 @@ std::optional<std::pair<Trial::Memory, npukit_fault>> RunOnDriver(Session& sessi
   std::shared_ptr<npukit_executable> executable(loaded, driver.unload_program);
   std::ranges::fill(code, vm::Instruction{});
 
-  const std::vector<uint32_t> accesses = Accesses(trial);
+  const auto& accesses = facts.buffer_accesses;
   std::vector<Guarded> guarded;
   std::vector<npukit_buffer> buffers;
   for (size_t i = 0; i < program.buffer_count; ++i)

@@ -2,9 +2,9 @@
 
 #include <span>
 
+#include "core/abi/kernel_request.h"
 #include "core/aten/launch/dtypes.h"
 #include "core/aten/launch/op_scope.h"
-#include "core/vm/fixed_vector.h"
 
 namespace npukit::aten {
 
@@ -13,7 +13,6 @@ inline std::atomic<bool> compatible_kernels{false};
 
 // A tensor as an operand of other sizes, at less cost than a view. The tensor may be undefined.
 struct Shaped {
-  Shaped(const Tensor& whole);
   Shaped(const Tensor& tensor, at::DimVector sizes, at::DimVector strides)
       : tensor(tensor), sizes(std::move(sizes)), strides(std::move(strides)) {}
 
@@ -21,23 +20,34 @@ struct Shaped {
   at::DimVector sizes, strides;
 };
 
-// A call of one of the named kernels of driver.h.
-class NamedKernel {
+// An operand of a call. It only refers to what it is given, so it lasts no longer than the call's expression.
+class KernelOperand {
  public:
-  explicit NamedKernel(const char* name) : name_(name) {}
-  NamedKernel(const NamedKernel&) = delete;
+  KernelOperand(std::nullptr_t) {}
+  KernelOperand(const Tensor& whole);
+  KernelOperand(const Shaped& shaped) : KernelOperand(shaped.tensor, shaped.sizes, shaped.strides) {}
 
-  NamedKernel& Integers(const char* name, IntArrayRef values);
-  NamedKernel& Real(const char* name, double value);
-
-  // False if the device lacks the kernel for these operands. Nothing is done then.
-  bool TryLaunch(std::initializer_list<Shaped> outputs, std::initializer_list<Shaped> inputs,
-                 std::span<const vm::Scalar> scalars = {});
+  const Tensor* tensor = nullptr;  // Null if it is absent, as an undefined tensor is.
+  IntArrayRef sizes;
+  IntArrayRef strides;
 
  private:
-  const char* const name_;
-  vm::FixedVector<npukit_attribute, 8> attributes_;
-  vm::FixedVector<vm::Scalar, 32> values_;
+  KernelOperand(const Tensor& given, IntArrayRef sizes, IntArrayRef strides)
+      : tensor(given.defined() ? &given : nullptr), sizes(sizes), strides(strides) {}
 };
+
+template <class Named>
+using OperandsOf = typename Named::template Operands<KernelOperand>;
+
+bool TryLaunch(const kernels::Request& request, std::span<const KernelOperand* const> given);
+
+// Calls one of the named kernels of driver.h. False if the device lacks it for these operands: nothing is done then.
+//
+//   TryNamedKernel<kernels::Matmul>({.out = out, .a = a, .b = b}, {.alpha = 2})
+template <class Named>
+bool TryNamedKernel(const OperandsOf<Named>& operands, const typename Named::Attributes& attributes = {},
+                    const typename Named::Scalars& scalars = kernels::NoScalars{}) {
+  return TryLaunch(kernels::Request(Named{}, attributes, scalars), operands.InOrder());
+}
 
 }  // namespace npukit::aten

@@ -32,7 +32,10 @@ class Heads {
         wide_(query.options().dtype(Widened(query.scalar_type()))) {}
 
   void Forward(const Tensor& out, const Tensor& log_sum) const {
-    if (TryNamed("attention", {out, log_sum}, {query_, key_, value_, mask_})) return;
+    if (TryNamed<kernels::Attention>(
+            {.out = out, .logsumexp = log_sum, .query = query_, .key = key_, .value = value_, .mask = mask_})) {
+      return;
+    }
     const Tensor keys = Flat(key_), values = Flat(value_);
     ForEachBlock([&](int64_t first, int64_t count) {
       const Tensor scores = Product(Rows(query_, first, count), keys.mT(), scale_), grid = Grid(scores, count);
@@ -48,9 +51,18 @@ class Heads {
 
   void Backward(const Tensor& grad_query, const Tensor& grad_key, const Tensor& grad_value, const Tensor& grad,
                 const Tensor& out, const Tensor& log_sum) const {
-    if (TryNamed("attention_backward", {grad_query, grad_key, grad_value},
-                 {grad, out, log_sum, query_, key_, value_, mask_}))
+    if (TryNamed<kernels::AttentionBackward>({.grad_query = grad_query,
+                                              .grad_key = grad_key,
+                                              .grad_value = grad_value,
+                                              .grad_out = grad,
+                                              .out = out,
+                                              .logsumexp = log_sum,
+                                              .query = query_,
+                                              .key = key_,
+                                              .value = value_,
+                                              .mask = mask_})) {
       return;
+    }
     const Tensor keys = Flat(key_), values = Flat(value_);
     const Tensor key_sums = Zeros(keys.sizes(), wide_), value_sums = Zeros(values.sizes(), wide_);
     ForEachBlock([&](int64_t first, int64_t count) {
@@ -75,12 +87,10 @@ class Heads {
   }
 
  private:
-  bool TryNamed(const char* name, std::initializer_list<Shaped> outputs, std::initializer_list<Shaped> inputs) const {
-    NamedKernel kernel(name);
-    kernel.Real("scale", scale_);
-    if (causal_) kernel.Integers("causal", {1});
-    if (dropout_ > 0) kernel.Real("dropout", dropout_);
-    return kernel.TryLaunch(outputs, inputs, std::span(random_, dropout_ > 0 ? 2 : 0));
+  template <class Named>
+  bool TryNamed(const OperandsOf<Named>& operands) const {
+    return TryNamedKernel<Named>(operands, {.scale = scale_, .causal = causal_, .dropout = dropout_ > 0 ? dropout_ : 0},
+                                 {.seed = random_[0].i, .offset = random_[1].i});
   }
 
   template <class Visit>

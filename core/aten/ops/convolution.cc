@@ -19,19 +19,29 @@ class Correlation {
       : window_(weight.dim() - 2, weight.sizes().slice(2), stride, padding, dilation), groups_(groups) {}
 
   void Output(const Tensor& output, const Tensor& input, const Tensor& weight, const Tensor& bias) const {
-    if (TryNamed("convolution", output, {Dense(input), Dense(weight), bias.defined() ? Dense(bias) : bias})) return;
+    if (TryNamed<kernels::Convolution>({.out = output,
+                                        .input = Dense(input),
+                                        .weight = Dense(weight),
+                                        .bias = bias.defined() ? Dense(bias) : bias})) {
+      return;
+    }
     const Tensor sums = NewTensor(output.sizes(), output.options()), filters = Filters(weight);
     const Tensor addend = bias.defined() ? bias.reshape({groups_, -1, 1}) : bias;
     for (int64_t n = 0; n < input.size(0); ++n) Gemm(Grouped(sums[n]), filters, Unfold(input[n], output), addend);
     Assign(output, sums);
   }
 
-  bool TryWithEpilogue(const Tensor& output, std::initializer_list<Shaped> inputs, npukit_epilogue epilogue) const {
-    return TryNamed("convolution_with_epilogue", output, inputs, epilogue);
+  bool TryWithEpilogue(const OperandsOf<kernels::ConvolutionWithEpilogue>& operands, npukit_epilogue epilogue) const {
+    auto attributes = AttributesFor<kernels::ConvolutionWithEpilogue>();
+    attributes.epilogue = epilogue;
+    return TryNamedKernel<kernels::ConvolutionWithEpilogue>(operands, attributes);
   }
 
   void Input(const Tensor& input, const Tensor& output, const Tensor& weight) const {
-    if (TryNamed("convolution_backward_input", input, {Dense(output), Dense(weight)})) return;
+    if (TryNamed<kernels::ConvolutionBackwardInput>(
+            {.grad_input = input, .grad_out = Dense(output), .weight = Dense(weight)})) {
+      return;
+    }
     const at::TensorOptions wide = input.options().dtype(Widened(input.scalar_type()));
     const Tensor sums = Zeros(input.sizes(), wide), filters = Filters(weight).mT();
     const Tensor columns = NewTensor(ColumnSizes(input.size(1), output), wide);
@@ -47,7 +57,10 @@ class Correlation {
   }
 
   void Weight(const Tensor& weight, const Tensor& output, const Tensor& input) const {
-    if (TryNamed("convolution_backward_weight", weight, {Dense(output), Dense(input)})) return;
+    if (TryNamed<kernels::ConvolutionBackwardWeight>(
+            {.grad_weight = weight, .grad_out = Dense(output), .input = Dense(input)})) {
+      return;
+    }
     const Tensor sums = Zeros(weight.sizes(), weight.options().dtype(Widened(weight.scalar_type()))),
                  filters = Filters(sums);
     for (int64_t n = 0; n < input.size(0); ++n)
@@ -72,14 +85,14 @@ class Correlation {
   }
 
  private:
-  bool TryNamed(const char* name, const Tensor& result, std::initializer_list<Shaped> inputs,
-                npukit_epilogue epilogue = NPUKIT_EPILOGUE_NONE) const {
-    NamedKernel kernel(name);
-    if (epilogue) kernel.Integers("epilogue", {epilogue});
-    kernel.Integers("stride", window_.stride)
-        .Integers("padding", window_.padding)
-        .Integers("dilation", window_.dilation);
-    return kernel.Integers("groups", {groups_}).TryLaunch({result}, inputs);
+  template <class Named>
+  typename Named::Attributes AttributesFor() const {
+    return {.stride = window_.stride, .padding = window_.padding, .dilation = window_.dilation, .groups = groups_};
+  }
+
+  template <class Named>
+  bool TryNamed(const OperandsOf<Named>& operands) const {
+    return TryNamedKernel<Named>(operands, AttributesFor<Named>());
   }
 
   Tensor Filters(const Tensor& weight) const { return weight.reshape({groups_, weight.size(0) / groups_, -1}); }
@@ -135,9 +148,11 @@ Tensor ConvolutionWithEpilogue(const Tensor& input, const Tensor& weight, const 
   TORCH_CHECK(!addend.defined() || addend.sizes() == out.sizes(), "the addend must have the sizes ", out.sizes());
   try {
     const OpScope scope(name);
-    if (correlation.TryWithEpilogue(out, {input, weight, bias, scale, addend},
-                                    relu ? NPUKIT_EPILOGUE_RELU : NPUKIT_EPILOGUE_NONE))
+    if (correlation.TryWithEpilogue(
+            {.out = out, .input = input, .weight = weight, .bias = bias, .scale = scale, .addend = addend},
+            relu ? NPUKIT_EPILOGUE_RELU : NPUKIT_EPILOGUE_NONE)) {
       return out;
+    }
     correlation.Output(out, input, weight, {});
     Kernel k(out);
     Value x = k.Load(out);

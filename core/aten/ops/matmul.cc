@@ -45,11 +45,13 @@ void Gemm(const Tensor& out, const Tensor& a, const Tensor& b, const Tensor& giv
   const Shaped result = Batched(out, {batches, rows, columns}), addend = Batched(bias, result.sizes);
   const Shaped left = Batched(a, {batches, rows, depth}), right = Batched(b, {batches, depth, columns});
 
-  NamedKernel matmul("matmul");
-  if (!alpha.equal(1)) matmul.Real("alpha", alpha.toDouble());
-  if (bias.defined() && !beta.equal(1)) matmul.Real("beta", beta.toDouble());
-  if (epilogue) matmul.Integers("epilogue", {epilogue});
-  if (depth > 0 && matmul.TryLaunch({result}, {left, right, addend})) return;
+  if (depth > 0) {
+    const kernels::Matmul::Attributes attributes = {
+        .alpha = alpha.toDouble(), .beta = bias.defined() ? beta.toDouble() : 1, .epilogue = epilogue};
+    if (TryNamedKernel<kernels::Matmul>({.out = result, .a = left, .b = right, .bias = addend}, attributes)) {
+      return;
+    }
+  }
 
   Kernel k(out, {batches, rows, columns, depth}, Dims{1} << 3);
   const auto [batch, row, column, inner] = k.axes<4>();

@@ -55,12 +55,19 @@ bool TryLayerNormKernel(const Tensor& out, const Tensor& means, const Tensor& in
   const int64_t rows = means.numel(), columns = input.numel() / rows;
   const auto matrix = [&](const Tensor& tensor) { return Shaped(tensor, {rows, columns}, {columns, 1}); };
   const auto line = [](const Tensor& tensor, int64_t length) { return Shaped(tensor, {length}, {1}); };
-  return std::ranges::any_of(std::array{compatible_kernels.load(), !compatible_kernels}, [&](bool compatible) {
-    return NamedKernel(compatible ? "layer_norm.compatible" : "layer_norm")
-        .Real("epsilon", eps)
-        .TryLaunch({matrix(out), line(means, rows), line(inverse_deviations, rows)},
-                   {matrix(input), line(weight, columns), line(bias, columns)});
-  });
+  const auto try_variant = [&]<class Variant>(Variant) {
+    return TryNamedKernel<Variant>({.out = matrix(out),
+                                    .mean = line(means, rows),
+                                    .inverse_deviation = line(inverse_deviations, rows),
+                                    .input = matrix(input),
+                                    .weight = line(weight, columns),
+                                    .bias = line(bias, columns)},
+                                   {.epsilon = eps});
+  };
+  if (compatible_kernels) {
+    return try_variant(kernels::LayerNormCompatible{}) || try_variant(kernels::LayerNorm{});
+  }
+  return try_variant(kernels::LayerNorm{}) || try_variant(kernels::LayerNormCompatible{});
 }
 
 // Batches, groups, the channels of a group, and places.

@@ -60,7 +60,8 @@ void SortAlong(const Tensor& self, int64_t dim, bool descending, const Tensor& v
     Assign(input, last(self));
   }
   const Tensor sorted = room(values), order = room(indices);
-  if (!NamedKernel("sort").Integers("descending", {descending}).TryLaunch({rows(sorted), rows(order)}, {rows(input)})) {
+  if (!TryNamedKernel<kernels::Sort>({.values = rows(sorted), .indices = rows(order), .input = rows(input)},
+                                     {.descending = descending})) {
     SortByPrograms(rows(input), descending, rows(sorted), rows(order));
   }
   Assign(last(values), sorted);

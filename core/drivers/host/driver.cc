@@ -12,6 +12,8 @@
 #include "core/drivers/host/run_program.h"
 #include "core/drivers/host/stream.h"
 #include "core/drivers/host/threads.h"
+#include "core/drivers/kit/programs.h"
+#include "core/drivers/kit/status.h"
 
 namespace host = npukit::host;
 
@@ -36,12 +38,13 @@ struct npukit_event {
 };
 
 // Queued launches share in owning these.
-struct npukit_executable : std::shared_ptr<const host::Executable> {};
+struct npukit_executable : std::shared_ptr<const host::ScheduledProgram> {};
 struct npukit_plan : std::shared_ptr<const host::Plan> {};
 
 namespace npukit::host {
 namespace {
 
+using kit::Failure;
 using std::to_string;
 
 // Work of up to this cost takes about as long as handing it to another thread would.
@@ -94,10 +97,8 @@ template <class Work>
 void Perform(uint32_t device, uint64_t launch_id, const Work& work) noexcept {
   try {
     Report(device, work());
-  } catch (const std::bad_alloc&) {
-    Report(device, {NPUKIT_FAULT_FAILED, 0, launch_id, NPUKIT_OUT_OF_MEMORY, 0});
-  } catch (const std::exception&) {
-    Report(device, {NPUKIT_FAULT_FAILED, 0, launch_id, NPUKIT_INVALID, 0});
+  } catch (const std::exception& error) {
+    Report(device, {NPUKIT_FAULT_FAILED, 0, launch_id, kit::CodeOf(error), 0});
   }
 }
 
@@ -159,9 +160,9 @@ void LaunchProgram(npukit_stream* stream, npukit_executable* handle, const npuki
   for (const npukit_buffer& buffer : std::span(launch->buffers, program.buffer_count)) {
     CheckRange(buffer.allocation, buffer.offset, buffer.extent);
   }
-  if (const std::string error = vm::Verify(program, *launch); !error.empty()) throw Failure(NPUKIT_INVALID, error);
-  const auto run = [device = stream->device](const Executable& executable, const npukit_launch& arguments) {
-    Perform(device, arguments.id, [&] { return RunProgram(driver->pool, executable, arguments); });
+  kit::CheckLaunch(program, *launch);
+  const auto run = [device = stream->device](const ScheduledProgram& scheduled, const npukit_launch& arguments) {
+    Perform(device, arguments.id, [&] { return RunProgram(driver->pool, scheduled, arguments); });
   };
   if (TryInline(stream, CostOf(**handle, *launch), [&] { run(**handle, *launch); })) return;
 
@@ -173,58 +174,41 @@ void LaunchProgram(npukit_stream* stream, npukit_executable* handle, const npuki
   copy.maps = Keep(words, launch->maps, map_words);
   copy.buffers = Keep(words, launch->buffers, program.buffer_count);
   copy.scalars = Keep(words, launch->scalars, program.scalar_count);
-  stream->Enqueue([run, copy, executable = *handle, words = std::move(words)] { run(*executable, copy); });
+  stream->Enqueue([run, copy, kept = *handle, words = std::move(words)] { run(*kept, copy); });
 }
 
 void LaunchKernel(npukit_stream* stream, npukit_plan* handle, const npukit_kernel_launch* launch) {
   const Plan& plan = **handle;
-  const auto check = [](const npukit_buffer& buffer, uint64_t needed, bool written, const auto& name) {
+  for (const npukit_buffer& buffer : std::span(launch->buffers, plan.operands.size())) {
     CheckRange(buffer.allocation, buffer.offset, buffer.extent);
-    if (buffer.extent < needed) {
-      throw Failure(NPUKIT_INVALID, name() + " has " + to_string(buffer.extent) + " bytes, not " + to_string(needed));
-    }
-    if (needed && written && !(buffer.access & NPUKIT_WRITE))
-      throw Failure(NPUKIT_INVALID, name() + " is not writable");
-  };
-  for (int i = 0; i < std::ssize(plan.operands); ++i) {
-    check(launch->buffers[i], plan.operands[i].Extent(), i < plan.outputs, [&] { return "operand " + to_string(i); });
   }
-  check(launch->workspace, plan.workspace_size, true, [] { return std::string("the workspace"); });
-  if (launch->scalar_count != plan.scalars)
-    throw Failure(NPUKIT_INVALID, "it takes " + to_string(plan.scalars) + " scalars");
+  CheckRange(launch->workspace.allocation, launch->workspace.offset, launch->workspace.extent);
+  plan.CheckLaunch(*launch, plan.workspace_size);
   const auto run = [device = stream->device](const Plan& what, const npukit_kernel_launch& arguments) {
-    Perform(device, arguments.id, [&] { return what.Run(driver->pool, arguments), npukit_fault{}; });
+    Perform(device, arguments.id, [&] {
+      what.Run(driver->pool, arguments);
+      return npukit_fault{};
+    });
   };
   if (TryInline(stream, plan.cost, [&] { run(plan, *launch); })) return;
 
   npukit_kernel_launch copy = *launch;
   std::vector<int64_t> words;
-  words.reserve(plan.operands.size() * sizeof(npukit_buffer) / 8 + plan.scalars);
+  words.reserve(plan.operands.size() * sizeof(npukit_buffer) / 8 + plan.scalar_count);
   copy.buffers = Keep(words, launch->buffers, plan.operands.size());
-  copy.scalars = Keep(words, launch->scalars, plan.scalars);
+  copy.scalars = Keep(words, launch->scalars, plan.scalar_count);
   stream->Enqueue([run, copy, kept = *handle, words = std::move(words)] { run(*kept, copy); });
 }
 
-npukit_status Fail(npukit_code code, const char* text) {
-  thread_local char message[512];
-  std::snprintf(message, sizeof message, "%s", text);
-  return {code, message};
-}
-
-// A function that throws, as an entry of the table.
+// As kit::Entry, but it fails once the driver has closed.
 template <auto kFunction, class... Args>
 npukit_status Entry(Args... args) noexcept {
-  try {
-    if (driver) CheckOpen();
+  return kit::Catching([&] {
+    if (driver) {
+      CheckOpen();
+    }
     kFunction(args...);
-    return {NPUKIT_OK, nullptr};
-  } catch (const Failure& failure) {
-    return Fail(failure.code, failure.what());
-  } catch (const std::bad_alloc&) {
-    return Fail(NPUKIT_OUT_OF_MEMORY, "the host is out of memory");
-  } catch (const std::exception& error) {
-    return Fail(NPUKIT_INVALID, error.what());
-  }
+  });
 }
 
 void Open(const npukit_options* given, uint32_t* out_device_count) {
@@ -376,16 +360,13 @@ void TakeFault(uint32_t device, npukit_fault* out_fault) {
 
 void LoadProgram(uint32_t device, const npukit_program* program, npukit_executable** out_executable, npukit_traits*) {
   CheckDevice(device);
-  for (const vm::Instruction& instruction : vm::Instructions(*program)) {
-    DeclineUnless(instruction.opcode < NPUKIT_OPCODE_COUNT, "unknown instruction");
-  }
-  if (const std::string error = vm::Verify(*program); !error.empty()) throw Failure(NPUKIT_INVALID, error);
-  *out_executable = new npukit_executable{std::make_shared<Executable>(*program)};
+  kit::CheckProgram(*program);
+  *out_executable = new npukit_executable{std::make_shared<ScheduledProgram>(*program)};
 }
 
 void PrepareKernel(uint32_t device, const npukit_kernel* kernel, npukit_plan** out_plan, npukit_traits* traits) {
   CheckDevice(device);
-  *out_plan = new npukit_plan{MakePlan(*kernel, driver->pool)};
+  *out_plan = new npukit_plan{PlanKernel(*kernel, driver->pool)};
   traits->workspace_size = (**out_plan)->workspace_size;
 }
 
@@ -416,7 +397,7 @@ constexpr npukit_driver kTable = {
     .copy_to_host = Entry<CopyToHost>,
     .copy_on_device = Entry<CopyOnDevice>,
     .create_event = Entry<CreateEvent>,
-    .destroy_event = [](npukit_event* event) { delete event; },
+    .destroy_event = kit::Delete,
     .record_event = Entry<RecordEvent>,
     .arm_event = Entry<ArmEvent>,
     .signal_event = Entry<SignalEvent>,
@@ -427,10 +408,10 @@ constexpr npukit_driver kTable = {
     .get_extension = GetExtension,
     .take_fault = Entry<TakeFault>,
     .load_program = Entry<LoadProgram>,
-    .unload_program = [](npukit_executable* executable) { delete executable; },
+    .unload_program = kit::Delete,
     .launch_program = Entry<LaunchProgram>,
     .prepare_kernel = Entry<PrepareKernel>,
-    .destroy_plan = [](npukit_plan* plan) { delete plan; },
+    .destroy_plan = kit::Delete,
     .launch_kernel = Entry<LaunchKernel>,
 };
 

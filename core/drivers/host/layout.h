@@ -15,25 +15,21 @@ namespace npukit::host {
 //
 // The rows of one tile are a group. The layout depends on the launch alone, never on the number of threads, and so
 // do the results.
-struct Layout {
-  Layout(const Executable& executable, const npukit_launch& launch);
-
-  bool is_parallel(int d) const { return d < parallel_rank; }
+struct Layout : kit::MergedSpace {
+  Layout(const ScheduledProgram& program, const npukit_launch& launch);
 
   // Dimension `rank` is a spare of size 1, for a tile that spans fewer than two.
-  int rank = 0, parallel_rank = 0, outer, inner;
-  int64_t sizes[NPUKIT_MAX_RANK + 1];
+  int outer;
+  int inner;
   int64_t blocks[NPUKIT_MAX_RANK + 1];  // The extent of a whole tile.
-  int64_t strides[NPUKIT_MAX_MAPS][NPUKIT_MAX_RANK + 1];
-  bool by_columns = true;  // The lanes of a tile belong to different rows.
+  bool by_columns = true;               // The lanes of a tile belong to different rows.
   bool transposes = false;
   bool looks_ahead;  // Its operands outgrow the caches, and it has arithmetic to do while they come.
   int64_t groups, tiles_per_group;
 
  private:
-  void SortAndMerge(const Executable& executable, const npukit_launch& launch, int begin, int end);
-  void ChoosePointwiseTile(const Executable& executable);
-  void ChooseReducingTile(const Executable& executable);
+  void ChoosePointwiseTile(const ScheduledProgram& program);
+  void ChooseReducingTile(const ScheduledProgram& program);
   void SetTile(int outer_dimension, int inner_dimension, int64_t widest);
 
   int64_t tile_;  // How many points a tile should have.

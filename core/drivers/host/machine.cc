@@ -22,15 +22,15 @@ bool HasZero(Tile tile, size_t count) {
 
 }  // namespace
 
-Machine::Machine(const Executable& executable, const Layout& layout, const npukit_launch& launch)
-    : executable_(executable),
+Machine::Machine(const ScheduledProgram& program, const Layout& layout, const npukit_launch& launch)
+    : program_(program),
       layout_(layout),
       launch_(launch),
-      schedule_(layout.tiles_per_group == 1 ? executable.resident : executable.streaming) {
+      schedule_(layout.tiles_per_group == 1 ? program.resident : program.streaming) {
   thread_local Scratch scratch;
   // The extra lanes take the overrun of a loop, and keep registers out of each other's cache sets.
   register_size_ = 8 * (RoundUp(layout.blocks[layout.outer] * layout.blocks[layout.inner], kLanes) + kLanes);
-  const size_t size = register_size_ * (schedule_.registers + 1 + executable.totals.size());
+  const size_t size = register_size_ * (schedule_.registers + 1 + program.totals.size());
   registers_ = scratch.Reserve(size + schedule_.registers * sizeof(Tile));
   tiles_ = reinterpret_cast<Tile*>(registers_ + size);
   std::fill_n(index_, layout.rank + 1, 0);
@@ -63,7 +63,7 @@ void Machine::EnterGroup() {
 void Machine::BeginPass(const Pass& pass) {
   Run(pass.row_steps, rows_);
   for (const int i : pass.totals) {
-    const Total& kind = executable_.totals[i];
+    const Total& kind = program_.totals[i];
     if (rows_.count == 1) {
       std::memcpy(total(i), &kind.identity, sizeof kind.identity);
     } else {
@@ -94,9 +94,9 @@ void Machine::Advance(int begin, int end) {
   for (int d = end - 1; d >= begin && (index_[d] += layout_.blocks[d]) >= layout_.sizes[d]; --d) index_[d] = 0;
 }
 
-void Machine::Run(const std::vector<Step>& steps, const Shape& shape) {
-  for (const Step *next = steps.data(), *end = next + steps.size(); next != end; ++next) {
-    const Step& step = *next;
+void Machine::Run(const std::vector<TileStep>& steps, const Shape& shape) {
+  for (const TileStep *next = steps.data(), *end = next + steps.size(); next != end; ++next) {
+    const TileStep& step = *next;
     switch (step.action) {
       case Action::kDivide: CheckDivisor(step, shape); [[fallthrough]];
       case Action::kLoop: next += RunLoop(step, shape); break;
@@ -116,7 +116,7 @@ void Machine::Run(const std::vector<Step>& steps, const Shape& shape) {
   }
 }
 
-void Machine::ReadTotal(const Step& step, const Shape& shape) {
+void Machine::ReadTotal(const TileStep& step, const Shape& shape) {
   if (shape.count == 1) {
     vm::Scalar value;
     std::memcpy(&value, total(step.total), sizeof value);
@@ -128,7 +128,7 @@ void Machine::ReadTotal(const Step& step, const Shape& shape) {
 }
 
 // Returns whether it did the work of the next step too.
-bool Machine::RunLoop(const Step& step, const Shape& shape) {
+bool Machine::RunLoop(const TileStep& step, const Shape& shape) {
   Tile args[3];
   size_t dense = 0;
   for (int i = 0; i < 3 && vm::HasArg(step.instruction, i); ++i) dense |= (args[i] = Arg(step, i)).mask;
@@ -146,13 +146,13 @@ bool Machine::RunLoop(const Step& step, const Shape& shape) {
 }
 
 // Returns how many steps it did the work of.
-int Machine::RunLinks(const Step* steps, const Shape& shape) {
+int Machine::RunLinks(const TileStep* steps, const Shape& shape) {
   Link links[3 * kLongestChain], *link = links;
   const int length = steps->links_left;
   int held = NPUKIT_NO_VALUE;
   void* place = nullptr;
   bool sums = false;
-  for (const Step& step : std::span(steps, length)) {
+  for (const TileStep& step : std::span(steps, length)) {
     Tile args[3] = {};
     size_t dense = 0;
     int position = -1;
@@ -178,16 +178,16 @@ int Machine::RunLinks(const Step* steps, const Shape& shape) {
   return length + (place || sums);
 }
 
-void Machine::CheckDivisor(const Step& step, const Shape& shape) {
+void Machine::CheckDivisor(const TileStep& step, const Shape& shape) {
   const auto has_zero = step.instruction.dtype == NPUKIT_INT64 ? HasZero<int64_t> : HasZero<int32_t>;
   if (has_zero(Arg(step, 1), shape.count)) Raise(NPUKIT_FAULT_DIVISION);
 }
 
-void Machine::Assert(const Step& step, const Shape& shape) {
+void Machine::Assert(const TileStep& step, const Shape& shape) {
   if (HasZero<int32_t>(Arg(step, 0), shape.count)) Raise(NPUKIT_FAULT_ASSERTION, step.instruction.immediate.i);
 }
 
-void Machine::CheckIndex(const Step& step, const Shape& shape) {
+void Machine::CheckIndex(const TileStep& step, const Shape& shape) {
   static constexpr int32_t kTrue = 1;
   const Tile indices = Arg(step, 0), sizes = Arg(step, 1);
   const Tile enabled = vm::HasArg(step.instruction, 2) ? Arg(step, 2) : Tile::Splat(&kTrue);
@@ -206,7 +206,7 @@ void Machine::CheckIndex(const Step& step, const Shape& shape) {
   if (all || count == 1) Splat(step);
 }
 
-void Machine::Index(const Step& step, const Shape& shape) {
+void Machine::Index(const TileStep& step, const Shape& shape) {
   const int64_t* strides = layout_.strides[step.instruction.map];
   const int64_t outer = strides[layout_.outer], inner = strides[layout_.inner], start = Origin(step.instruction.map);
   if ((shape.outer == 1 || outer == 0) && (shape.inner == 1 || inner == 0)) return Splat(step, {.i = start});
@@ -214,7 +214,7 @@ void Machine::Index(const Step& step, const Shape& shape) {
   tiles_[step.out] = Tile::Dense(Register(step.out));
 }
 
-void Machine::Expand(const Step& step, const Shape& shape) {
+void Machine::Expand(const TileStep& step, const Shape& shape) {
   const Tile rows = tiles_[step.out] = Arg(step, 0);
   if (rows.is_splat() || shape.count == rows_.count) return;
   const auto type = DType(step.instruction.dtype);
@@ -224,8 +224,8 @@ void Machine::Expand(const Step& step, const Shape& shape) {
   tiles_[step.out] = Tile::Dense(Register(step.out));
 }
 
-void Machine::Fold(const Step& step, const Shape& shape) {
-  const Total& kind = executable_.totals[step.total];
+void Machine::Fold(const TileStep& step, const Shape& shape) {
+  const Total& kind = program_.totals[step.total];
   const void* values = Spell(Arg(step, 0), kind.type, shape.count, Register(step.out));
   // Part of one long row is folded as a single line.
   const bool one_line = !layout_.by_columns && rows_.count == 1, across = shape.count == rows_.count;
@@ -244,15 +244,15 @@ int64_t Machine::Origin(int map) const {
   return origin;
 }
 
-void Machine::Splat(const Step& step) {
+void Machine::Splat(const TileStep& step) {
   uint64_t bits;
   std::memcpy(&bits, Register(step.out), sizeof bits);
   Splat(step, {.i = int64_t(bits)});
 }
 
-void Machine::Splat(const Step& step, vm::Scalar value) {
+void Machine::Splat(const TileStep& step, vm::Scalar value) {
   const uint64_t bits = ValueSize(step.instruction.dtype) == 8 ? value.i : uint32_t(value.i) * 0x100000001u;
-  executable_.splatter(Register(step.out), bits);
+  program_.splatter(Register(step.out), bits);
   tiles_[step.out] = Tile::Splat(Register(step.out));
 }
 

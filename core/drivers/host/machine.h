@@ -8,7 +8,7 @@ namespace npukit::host {
 class Machine {
  public:
   // Uses this thread's registers, so a thread has one machine at a time.
-  Machine(const Executable& executable, const Layout& layout, const npukit_launch& launch);
+  Machine(const ScheduledProgram& program, const Layout& layout, const npukit_launch& launch);
 
   // Runs groups from start to finish.
   void RunGroups(int64_t begin, int64_t end);
@@ -36,39 +36,39 @@ class Machine {
   int64_t Extent(int d) const { return std::min(layout_.blocks[d], layout_.sizes[d] - index_[d]); }
   void EnterGroup();
 
-  void Run(const std::vector<Step>& steps, const Shape& shape);
-  bool RunLoop(const Step& step, const Shape& shape);
-  int RunLinks(const Step* steps, const Shape& shape);
-  void ReadTotal(const Step& step, const Shape& shape);
-  void CheckDivisor(const Step& step, const Shape& shape);
-  void CheckIndex(const Step& step, const Shape& shape);
-  void Assert(const Step& step, const Shape& shape);
-  void Index(const Step& step, const Shape& shape);
-  void Expand(const Step& step, const Shape& shape);
-  void Fold(const Step& step, const Shape& shape);
+  void Run(const std::vector<TileStep>& steps, const Shape& shape);
+  bool RunLoop(const TileStep& step, const Shape& shape);
+  int RunLinks(const TileStep* steps, const Shape& shape);
+  void ReadTotal(const TileStep& step, const Shape& shape);
+  void CheckDivisor(const TileStep& step, const Shape& shape);
+  void CheckIndex(const TileStep& step, const Shape& shape);
+  void Assert(const TileStep& step, const Shape& shape);
+  void Index(const TileStep& step, const Shape& shape);
+  void Expand(const TileStep& step, const Shape& shape);
+  void Fold(const TileStep& step, const Shape& shape);
 
   // In machine_memory.cc.
   struct Window;
   Window Locate(const vm::Instruction& access, const Shape& shape) const;
-  void* PlaceToStore(const Step& store, const Shape& shape, bool exactly);
+  void* PlaceToStore(const TileStep& store, const Shape& shape, bool exactly);
   void LookPast(const vm::Instruction& access, const Matrix& window);
-  void Load(const Step& step, const Shape& shape);
-  void Write(const Step& step, const Shape& shape);
+  void Load(const TileStep& step, const Shape& shape);
+  void Write(const TileStep& step, const Shape& shape);
   template <class Visit>
   void ForEachElement(const vm::Instruction& access, const Window& window, Visit visit);
 
   int64_t Origin(int map) const;
   void* Register(int i) const { return registers_ + i * register_size_; }
   void* Spare() const { return Register(schedule_.registers); }
-  Tile Arg(const Step& step, int i) const { return tiles_[step.instruction.args[i]]; }
+  Tile Arg(const TileStep& step, int i) const { return tiles_[step.instruction.args[i]]; }
   // Makes the step's value a splat of the first element in its register.
-  void Splat(const Step& step);
-  void Splat(const Step& step, vm::Scalar value);
+  void Splat(const TileStep& step);
+  void Splat(const TileStep& step, vm::Scalar value);
   // The values of a tile, spelled out in `room` if it is a splat.
   static const void* Spell(Tile tile, DType type, size_t count, void* room);
   void Raise(npukit_fault_kind kind, int64_t value = 0, int64_t limit = 0);
 
-  const Executable& executable_;
+  const ScheduledProgram& program_;
   const Layout& layout_;
   const npukit_launch& launch_;
   const Schedule& schedule_;

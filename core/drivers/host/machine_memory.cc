@@ -99,7 +99,7 @@ void Machine::LookPast(const vm::Instruction& access, const Matrix& window) {
   if (window.is_dense()) return lookahead_.Follow(window.data, window.rows * window.columns * size);
   // The CPU's own prefetcher loses track of the many short runs of a transposing tile.
   if (!layout_.transposes) return;
-  const Matrix next = window.Block(0, 2 * window.columns, window.rows, window.columns);
+  const Matrix next = window.Submatrix(0, 2 * window.columns, window.rows, window.columns);
   const Matrix runs = next.column_stride == 1 ? next : next.Transposed();
   for (int64_t run = 0; runs.column_stride == 1 && run < runs.rows; ++run) {
     const std::byte* start = runs.data + run * runs.row_stride * size;
@@ -108,14 +108,14 @@ void Machine::LookPast(const vm::Instruction& access, const Matrix& window) {
   }
 }
 
-void* Machine::PlaceToStore(const Step& store, const Shape& shape, bool exactly) {
+void* Machine::PlaceToStore(const TileStep& store, const Shape& shape, bool exactly) {
   const Window window = Locate(store.instruction, shape);
   if (!window.in_place(exactly)) return nullptr;
   LookPast(store.instruction, window.matrix);
   return window.matrix.data;
 }
 
-void Machine::Load(const Step& step, const Shape& shape) {
+void Machine::Load(const TileStep& step, const Shape& shape) {
   const vm::Instruction& access = step.instruction;
   const Window window = Locate(access, shape);
   const Matrix& source = window.matrix;
@@ -147,7 +147,7 @@ void Machine::Load(const Step& step, const Shape& shape) {
   }
 }
 
-void Machine::Write(const Step& step, const Shape& shape) {
+void Machine::Write(const TileStep& step, const Shape& shape) {
   const vm::Instruction& access = step.instruction;
   const Window window = Locate(access, shape);
   const Matrix& target = window.matrix;

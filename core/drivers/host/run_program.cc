@@ -18,18 +18,19 @@ constexpr int64_t kShortestSegment = 128;
 
 class Launcher {
  public:
-  Launcher(Pool& pool, const Executable& executable, const npukit_launch& launch)
-      : pool_(pool), executable_(executable), launch_(launch), layout_(executable, launch) {}
+  Launcher(Pool& pool, const ScheduledProgram& program, const npukit_launch& launch)
+      : pool_(pool), program_(program), launch_(launch), layout_(program, launch) {}
 
   npukit_fault Run() {
     const int64_t groups = layout_.groups;
-    const int64_t worth = executable_.serial ? 1 : std::min(CostOf(executable_, launch_) / kChunkCost, 1e6);
+    // Where writes may collide, one thread does them all, in a fixed order.
+    const int64_t worth = program_.facts.writes_may_collide ? 1 : std::min(CostOf(program_, launch_) / kChunkCost, 1e6);
     const int64_t* sizes = layout_.sizes;
     const int64_t length =
         std::reduce(sizes + layout_.parallel_rank, sizes + layout_.rank, int64_t{1}, std::multiplies());
     segments_ =
         std::min({worth / groups, layout_.tiles_per_group, 2 * kEnoughGroups / groups, length / kShortestSegment});
-    if (segments_ > 1 && !executable_.scans && !executable_.streaming.passes.empty()) {
+    if (segments_ > 1 && !program_.facts.has_scans && !program_.streaming.passes.empty()) {
       RunSegments();
     } else if (worth < 2) {
       Share(1, [&](Machine& machine, int64_t) { machine.RunGroups(0, groups); });
@@ -45,7 +46,7 @@ class Launcher {
   template <class Chunk>
   void Share(int64_t count, Chunk chunk) {
     pool_.Run(count, [&](int64_t i) {
-      Machine machine(executable_, layout_, launch_);
+      Machine machine(program_, layout_, launch_);
       chunk(machine, i);
       if (machine.fault().kind == NPUKIT_NO_FAULT) return;
       std::lock_guard lock(lock_);
@@ -55,10 +56,10 @@ class Launcher {
 
   // Each pass leaves a partial total for each segment. Whoever needs the whole merges them, in order.
   void RunSegments() {
-    const std::vector<Pass>& passes = executable_.streaming.passes;
+    const std::vector<Pass>& passes = program_.streaming.passes;
     const int64_t rows = layout_.blocks[layout_.by_columns ? layout_.inner : layout_.outer];
     const int64_t lanes = RoundUp(rows, kLanes), tiles = layout_.tiles_per_group;
-    std::vector<int64_t> partials(executable_.totals.size() * layout_.groups * segments_ * lanes);
+    std::vector<int64_t> partials(program_.totals.size() * layout_.groups * segments_ * lanes);
     const auto partial = [&](int total, int64_t group, int64_t segment) {
       return &partials[((total * layout_.groups + group) * segments_ + segment) * lanes];
     };
@@ -68,7 +69,7 @@ class Launcher {
         machine.BeginPass(pass);
         for (const int total : pass.totals) {
           for (int64_t segment = 0; segment < segments_; ++segment) {
-            executable_.totals[total].merge(machine.total(total), partial(total, group, segment), 1, machine.rows());
+            program_.totals[total].merge(machine.total(total), partial(total, group, segment), 1, machine.rows());
           }
         }
       }
@@ -93,7 +94,7 @@ class Launcher {
   }
 
   Pool& pool_;
-  const Executable& executable_;
+  const ScheduledProgram& program_;
   const npukit_launch& launch_;
   const Layout layout_;
   int64_t segments_ = 1;
@@ -104,14 +105,14 @@ class Launcher {
 
 }  // namespace
 
-double CostOf(const Executable& executable, const npukit_launch& launch) {
-  double cost = executable.cost;
+double CostOf(const ScheduledProgram& program, const npukit_launch& launch) {
+  double cost = program.cost;
   for (int d = 0; d < launch.rank; ++d) cost *= std::max<int64_t>(launch.sizes[d], 1);
   return cost;
 }
 
-npukit_fault RunProgram(Pool& pool, const Executable& executable, const npukit_launch& launch) {
-  return Launcher(pool, executable, launch).Run();
+npukit_fault RunProgram(Pool& pool, const ScheduledProgram& program, const npukit_launch& launch) {
+  return Launcher(pool, program, launch).Run();
 }
 
 }  // namespace npukit::host

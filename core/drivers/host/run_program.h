@@ -6,9 +6,9 @@
 namespace npukit::host {
 
 // The work of a launch, in simple instructions on one element. A core does about ten a nanosecond.
-double CostOf(const Executable& executable, const npukit_launch& launch);
+double CostOf(const ScheduledProgram& program, const npukit_launch& launch);
 
 // Shares a verified launch among the pool's threads. Returns a fault, if there was one.
-npukit_fault RunProgram(Pool& pool, const Executable& executable, const npukit_launch& launch);
+npukit_fault RunProgram(Pool& pool, const ScheduledProgram& program, const npukit_launch& launch);
 
 }  // namespace npukit::host

@@ -48,7 +48,7 @@ class Scheduler {
   }
 
  private:
-  void EmitRowSteps(int phase, std::vector<Step>& steps) {
+  void EmitRowSteps(int phase, std::vector<TileStep>& steps) {
     for (const int id : live_) {
       const Instruction& instruction = code_[id];
       if (instruction.scope != NPUKIT_ROW || instruction.phase != phase || vm::IsWrite(instruction.opcode)) continue;
@@ -56,7 +56,7 @@ class Scheduler {
         Emit(id, steps);
         continue;
       }
-      Step step = WithArgument(Action::kTotal, instruction, NPUKIT_NO_VALUE);
+      TileStep step = WithArgument(Action::kTotal, instruction, NPUKIT_NO_VALUE);
       step.total = total_of_[id];
       step.loop = FindCast(TotalType(DType(instruction.dtype)), DType(instruction.dtype));
       value_of_[id] = Define(step, steps);
@@ -71,7 +71,7 @@ class Scheduler {
     }
     for (const int id : live_) {
       if (code_[id].opcode != NPUKIT_OP_REDUCE || code_[id].phase != phase + 1) continue;
-      Step step = WithArgument(Action::kFold, code_[id], ElementValue(code_[id].args[0]));
+      TileStep step = WithArgument(Action::kFold, code_[id], ElementValue(code_[id].args[0]));
       pass.totals.push_back(step.total = total_of_[id]);
       Define(step, pass.element_steps);  // Its register is room to spell out a splat.
     }
@@ -105,12 +105,12 @@ class Scheduler {
     return value_of_[id];
   }
 
-  void Emit(int id, std::vector<Step>& steps) {
+  void Emit(int id, std::vector<TileStep>& steps) {
     const Instruction& instruction = code_[id];
     const auto op = vm::Opcode(instruction.opcode);
     const auto dtype = DType(instruction.dtype), type = vm::ValueType(dtype);
     const DType from = HasArg(instruction, 0) ? vm::ValueType(code_[instruction.args[0]].dtype) : type;
-    Step step = {Action::kLoop, instruction};
+    TileStep step = {Action::kLoop, instruction};
     for (uint16_t& arg : step.instruction.args) {
       if (arg != NPUKIT_NO_VALUE) arg = pass_ ? ElementValue(arg) : value_of_[arg];
     }
@@ -132,7 +132,7 @@ class Scheduler {
         step.action = Action::kWrite;
         if (op == NPUKIT_OP_STORE && writes_[instruction.scope] == 1 && IsPlain(dtype) && !vm::IsGuarded(instruction) &&
             !steps.empty()) {
-          Step& before = steps.back();
+          TileStep& before = steps.back();
           before.feeds_store = (before.action == Action::kLoop || before.action == Action::kLink) &&
                                before.out == step.instruction.args[0];
         }
@@ -160,13 +160,13 @@ class Scheduler {
         code_, [&](const Instruction& user) { return vm::IsWrite(user.opcode) && std::ranges::count(user.args, id); });
   }
 
-  static Step WithArgument(Action action, Instruction instruction, uint16_t value) {
+  static TileStep WithArgument(Action action, Instruction instruction, uint16_t value) {
     std::ranges::fill(instruction.args, NPUKIT_NO_VALUE);
     instruction.args[0] = value;
     return {action, instruction};
   }
 
-  uint16_t Define(Step step, std::vector<Step>& steps) {
+  uint16_t Define(TileStep step, std::vector<TileStep>& steps) {
     if (values_ == NPUKIT_NO_VALUE) throw std::length_error("the program has too many phases for its length");
     step.out = values_++;
     steps.push_back(step);
@@ -175,11 +175,11 @@ class Scheduler {
 
   // A linear scan. A step never writes the register of one of its arguments.
   void AssignRegisters() {
-    std::vector<Step*> order;
+    std::vector<TileStep*> order;
     std::vector<size_t> last_use(values_);
-    const auto append = [&](std::vector<Step>& steps) {
+    const auto append = [&](std::vector<TileStep>& steps) {
       const size_t end = order.size() + steps.size() - 1;
-      for (Step& step : steps) {
+      for (TileStep& step : steps) {
         // The steps of a chain run at the same time.
         const size_t now = order.size() + std::max(step.links_left - 1, 0);
         last_use[step.out] = &steps == &schedule_.uniform_steps ? SIZE_MAX : now;
@@ -197,7 +197,7 @@ class Scheduler {
 
     std::vector<uint16_t> register_of(values_), holders;
     for (size_t position = 0; position < order.size(); ++position) {
-      Step& step = *order[position];
+      TileStep& step = *order[position];
       for (uint16_t& arg : step.instruction.args) {
         if (arg != NPUKIT_NO_VALUE) arg = register_of[arg];
       }
@@ -230,7 +230,7 @@ int CostOf(const Instruction& instruction) {
 
 }  // namespace
 
-Executable::Executable(const npukit_program& program)
+ScheduledProgram::ScheduledProgram(const npukit_program& program)
     : source_instructions(program.instructions, program.instructions + program.instruction_count), source(program) {
   source.instructions = source_instructions.data();
   vm::Builder lowered;
@@ -245,9 +245,7 @@ Executable::Executable(const npukit_program& program)
     const int op = instruction.opcode;
     cost += CostOf(instruction);
     if (op == NPUKIT_OP_INDEX) index_maps.push_back(instruction.map);
-    scans |= op == NPUKIT_OP_SCAN;
-    has_offsets |= vm::IsAccess(op) && HasArg(instruction, 1);
-    serial |= op == NPUKIT_OP_ATOMIC || (op == NPUKIT_OP_STORE && HasArg(instruction, 1));
+    facts.Add(instruction);
     if (op != NPUKIT_OP_REDUCE && op != NPUKIT_OP_SCAN) continue;
     const auto combine = npukit_combine(instruction.mode);
     const auto type = DType(instruction.dtype);

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "core/drivers/host/simd/simd.h"
+#include "core/drivers/kit/programs.h"
 
 namespace npukit::host {
 
@@ -26,7 +27,7 @@ enum class Action : uint8_t {
 
 inline constexpr int kLongestChain = 24;
 
-struct Step {
+struct TileStep {
   Action action;
   vm::Instruction instruction;  // Its arguments are registers.
   uint16_t out = NPUKIT_NO_VALUE;
@@ -49,20 +50,20 @@ struct Total {
 
 // One pass over the elements of some rows, and the row steps that come before it.
 struct Pass {
-  std::vector<Step> row_steps, element_steps;
+  std::vector<TileStep> row_steps, element_steps;
   std::vector<uint16_t> totals;  // Those that the pass starts afresh.
 };
 
 struct Schedule {
-  std::vector<Step> uniform_steps;
+  std::vector<TileStep> uniform_steps;
   std::vector<Pass> passes;
-  std::vector<Step> final_steps;
+  std::vector<TileStep> final_steps;
   int registers = 0;
 };
 
-struct Executable {
-  explicit Executable(const npukit_program& source);
-  Executable(const Executable&) = delete;
+struct ScheduledProgram {
+  explicit ScheduledProgram(const npukit_program& source);
+  ScheduledProgram(const ScheduledProgram&) = delete;
 
   std::vector<vm::Instruction> source_instructions;
   npukit_program source;  // As it was given, to check launches against.
@@ -76,9 +77,7 @@ struct Executable {
   std::vector<uint16_t> busy_maps;
   std::vector<uint16_t> index_maps;  // Those that are read as values.
   int cost = 0;                      // Of one point, in simple instructions.
-  bool scans = false;
-  bool has_offsets = false;
-  bool serial = false;  // Its writes may collide, so one thread does them all, in a fixed order.
+  kit::ProgramFacts facts;           // Of the instructions that run.
 };
 
 }  // namespace npukit::host

@@ -45,9 +45,4 @@ void CheckAllocation(cl_int code, const char* action) {
   Check(code, action);
 }
 
-npukit_code CodeOf(const std::exception& error) {
-  if (const auto* failure = dynamic_cast<const Failure*>(&error)) return failure->code;
-  return dynamic_cast<const std::bad_alloc*>(&error) ? NPUKIT_OUT_OF_MEMORY : NPUKIT_INVALID;
-}
-
 }  // namespace npukit::opencl

@@ -4,12 +4,14 @@
 #include <CL/cl.h>
 
 #include <memory>
-#include <stdexcept>
 #include <string>
 
-#include "core/abi/driver.h"
+#include "core/drivers/kit/status.h"
 
 namespace npukit::opencl {
+
+using kit::DeclineUnless;
+using kit::Failure;
 
 // clang-format off
 #define NPUKIT_OPENCL_FUNCTIONS(F) \
@@ -32,18 +34,6 @@ struct Api {
 extern Api cl;
 
 void LoadApi();
-
-// Becomes the status of the driver call that it is thrown from.
-struct Failure : std::runtime_error {
-  Failure(npukit_code code, const std::string& message) : runtime_error(message), code(code) {}
-  npukit_code code;
-};
-
-npukit_code CodeOf(const std::exception& error);
-
-inline void DeclineUnless(bool condition, const char* reason) {
-  if (!condition) throw Failure(NPUKIT_DECLINED, reason);
-}
 
 void Check(cl_int code, const char* action);
 // For a call that finds memory, where CL_OUT_OF_RESOURCES says that there is none. Elsewhere the device has failed.

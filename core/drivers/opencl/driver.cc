@@ -16,8 +16,8 @@ struct npukit_stream : opencl::Stream {
   using Stream::Stream;
   opencl::Staging staging;
 };
-struct npukit_executable : opencl::Executable {
-  using Executable::Executable;
+struct npukit_executable : opencl::CompiledProgram {
+  using CompiledProgram::CompiledProgram;
 };
 struct npukit_plan : opencl::Matmul {
   using Matmul::Matmul;
@@ -50,21 +50,14 @@ void CheckOpen() {
   if (driver && driver->closed) throw Failure(NPUKIT_DEVICE_LOST, "the process is exiting");
 }
 
-// A function that throws, as an entry of the table.
+// As kit::Entry, but it fails if the driver has closed before the call or during it.
 template <auto kFunction, class... Args>
 npukit_status Entry(Args... args) noexcept {
-  thread_local std::string message;
-  try {
+  return kit::Catching([&] {
     CheckOpen();
     kFunction(args...);
     CheckOpen();
-    return {NPUKIT_OK, nullptr};
-  } catch (const std::bad_alloc&) {
-    return {NPUKIT_OUT_OF_MEMORY, "the host is out of memory"};
-  } catch (const std::exception& error) {
-    message = error.what();
-    return {CodeOf(error), message.c_str()};
-  }
+  });
 }
 
 const Device& DeviceAt(uint32_t index) {
@@ -196,7 +189,7 @@ void TakeFault(uint32_t device, npukit_fault* out_fault) { *out_fault = driver->
 
 void LoadProgram(uint32_t device, const npukit_program* program, npukit_executable** out, npukit_traits* traits) {
   *out = new npukit_executable(DeviceAt(device), *program);
-  traits->nondeterministic = (*out)->nondeterministic;
+  traits->nondeterministic = (*out)->is_nondeterministic();
 }
 
 void LaunchProgram(npukit_stream* stream, npukit_executable* executable, const npukit_launch* launch) {
@@ -204,17 +197,12 @@ void LaunchProgram(npukit_stream* stream, npukit_executable* executable, const n
 }
 
 void PrepareKernel(uint32_t device, const npukit_kernel* kernel, npukit_plan** out, npukit_traits* traits) {
-  *out = new npukit_plan(DeviceAt(device), *kernel);
+  *out = new npukit_plan(DeviceAt(device), kit::Parsed<kernels::Matmul>(*kernel));
   traits->workspace_size = (*out)->workspace_size;
 }
 
 void LaunchKernel(npukit_stream* stream, npukit_plan* plan, const npukit_kernel_launch* launch) {
   plan->Launch(*stream, *launch);
-}
-
-template <class Handle>
-void Delete(Handle* handle) {
-  delete handle;
 }
 
 constexpr npukit_driver kTable = {
@@ -225,7 +213,7 @@ constexpr npukit_driver kTable = {
     .close = Close,
     .describe_device = Entry<DescribeDevice>,
     .allocate = Entry<Allocate>,
-    .deallocate = Delete,
+    .deallocate = kit::Delete,
     .allocate_pinned = Entry<AllocatePinned>,
     .deallocate_pinned = DeallocatePinned,
     .create_stream = Entry<CreateStream>,
@@ -236,7 +224,7 @@ constexpr npukit_driver kTable = {
     .copy_to_host = Entry<CopyToHost>,
     .copy_on_device = Entry<CopyOnDevice>,
     .create_event = Entry<CreateEvent>,
-    .destroy_event = Delete,
+    .destroy_event = kit::Delete,
     .record_event = Entry<RecordEvent>,
     .arm_event = Entry<ArmEvent>,
     .signal_event = Entry<SignalEvent>,
@@ -247,10 +235,10 @@ constexpr npukit_driver kTable = {
     .get_extension = nullptr,
     .take_fault = Entry<TakeFault>,
     .load_program = Entry<LoadProgram>,
-    .unload_program = Delete,
+    .unload_program = kit::Delete,
     .launch_program = Entry<LaunchProgram>,
     .prepare_kernel = Entry<PrepareKernel>,
-    .destroy_plan = Delete,
+    .destroy_plan = kit::Delete,
     .launch_kernel = Entry<LaunchKernel>,
 };
 

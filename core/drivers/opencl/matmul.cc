@@ -6,39 +6,36 @@
 namespace npukit::opencl {
 namespace {
 
+using enum kernels::Matmul::OperandIndex;
+
 // Plans are many, and their programs are few.
-std::shared_ptr<Executable> Shared(const Device& device, const vm::Builder& code) {
+std::shared_ptr<CompiledProgram> Shared(const Device& device, const vm::Builder& code) {
   static std::mutex mutex;
-  static auto& loaded = *new std::map<std::pair<const Device*, std::string>, std::shared_ptr<Executable>>;
+  static auto& loaded = *new std::map<std::pair<const Device*, std::string>, std::shared_ptr<CompiledProgram>>;
   std::lock_guard lock(mutex);
-  auto& executable = loaded[{&device, vm::Print(code.program())}];
-  if (!executable) executable = std::make_shared<Executable>(device, code.program());
-  return executable;
+  auto& program = loaded[{&device, vm::Print(code.program())}];
+  if (!program) {
+    program = std::make_shared<CompiledProgram>(device, code.program());
+  }
+  return program;
 }
 
 }  // namespace
 
-Matmul::Matmul(const Device& device, const npukit_kernel& kernel) {
-  DeclineUnless(std::string_view(kernel.name) == "matmul" && kernel.version == 1, "unknown kernel or version");
-  int64_t epilogue = NPUKIT_EPILOGUE_NONE;
-  for (const npukit_attribute& attribute : std::span(kernel.attributes, kernel.attribute_count)) {
-    const std::string_view name = attribute.name;
-    DeclineUnless(attribute.count == 1 && (name == "alpha" || name == "beta" || name == "epilogue"),
-                  "unknown attribute");
-    if (name == "epilogue") epilogue = attribute.values->i;
-    if (name != "epilogue") (name == "alpha" ? alpha_ : beta_) = attribute.values->f64;
-  }
-  DeclineUnless(epilogue >= 0 && epilogue <= NPUKIT_EPILOGUE_GELU, "unknown epilogue");
-  const bool has_bias = kernel.operand_count == 4 && kernel.operands[3].rank >= 0;
-  const auto operand = [&](uint32_t i) {
-    if (i >= kernel.operand_count || kernel.operands[i].rank != 3)
-      throw Failure(NPUKIT_INVALID, "matmul takes operands of rank 3");
-    const auto& [dtype, _, sizes, strides] = kernel.operands[i];
+Matmul::Matmul(const Device& device, const kit::Parsed<kernels::Matmul>& request) : beta_(request.attributes.beta) {
+  const npukit_epilogue epilogue = request.attributes.epilogue;
+  const bool has_bias = request.operands[kBias].present;
+  const auto operand = [&](size_t index) {
+    const kit::Sizes& sizes = request.SizesOf(index, 3);
+    const kit::Sizes& strides = request.operands[index].strides;
+    const vm::DType dtype = request.operands[index].dtype;
     DeclineUnless(vm::IsFloat(dtype), "CLBlast multiplies only floats");
     DeclineUnless(device.info.dtypes & vm::Bit(dtype), "the device has no float64");
-    return Matrices{vm::DType(dtype), {sizes[0], sizes[1], sizes[2]}, {strides[0], strides[1], strides[2]}};
+    return Matrices{dtype, {sizes[0], sizes[1], sizes[2]}, {strides[0], strides[1], strides[2]}};
   };
-  const Matrices out = operand(0), a = operand(1), b = operand(2);
+  const Matrices out = operand(kOut);
+  const Matrices a = operand(kA);
+  const Matrices b = operand(kB);
   DeclineUnless(out.sizes[1] > 1 && out.sizes[2] > 1, "a program multiplies by a vector as fast");
   for (const Matrices& matrices : {out, a, b}) {
     const auto& [sizes, strides] = std::pair{matrices.sizes, matrices.strides};
@@ -47,7 +44,7 @@ Matmul::Matmul(const Device& device, const npukit_kernel& kernel) {
     DeclineUnless(reach < INT32_MAX, "CLBlast counts elements in 32 bits");
   }
   type_ = vm::ValueType(a.dtype);
-  if (has_bias) bias_ = operand(3);
+  if (has_bias) bias_ = operand(kBias);
   sides_ = {Arrange(out, has_bias || epilogue || out.strides[2] != 1 ||
                              (out.sizes[0] > 1 && out.strides[0] < out.sizes[1] * out.strides[1])),
             Arrange(a, false), Arrange(b, false)};
@@ -56,7 +53,7 @@ Matmul::Matmul(const Device& device, const npukit_kernel& kernel) {
            .rows = size_t(out.sizes[1]),
            .columns = size_t(out.sizes[2]),
            .depth = size_t(a.sizes[2]),
-           .alpha = alpha_,
+           .alpha = request.attributes.alpha,
            .matrices = {sides_[0].ForGemm(), sides_[1].ForGemm(), sides_[2].ForGemm()}};
   scratch_size_ = gemm_.ScratchSize(device);
   workspace_size += scratch_size_;
@@ -112,7 +109,7 @@ void Matmul::Launch(Stream& stream, const npukit_kernel_launch& launch) const {
     for (const Matrices& matrices : {i ? side.given : side.used, i ? side.used : side.given, bias_})
       maps.insert(maps.end(), {0, matrices.strides[0], matrices.strides[1], matrices.strides[2]});
     const npukit_buffer buffers[] = {i ? launch.buffers[i] : used[i], i ? used[i] : launch.buffers[i],
-                                     bias_.sizes[0] ? launch.buffers[3] : npukit_buffer{}};
+                                     bias_.sizes[0] ? launch.buffers[kBias] : npukit_buffer{}};
     const vm::Scalar beta = vm::FloatScalar(type_, beta_);
     side.program->Launch(
         stream, {sizeof(npukit_launch), 3, 3, launch.id, side.given.sizes.data(), maps.data(), buffers, &beta});

@@ -2,7 +2,8 @@
 
 #include <array>
 
-#include "core/drivers/opencl/executable.h"
+#include "core/drivers/kit/kernel_parser.h"
+#include "core/drivers/opencl/compiled_program.h"
 #include "core/drivers/opencl/gemm.h"
 
 namespace npukit::opencl {
@@ -10,7 +11,7 @@ namespace npukit::opencl {
 // The named kernel "matmul", by CLBlast. Programs bring it the dtypes and layouts that it lacks, through the workspace.
 class Matmul {
  public:
-  Matmul(const Device& device, const npukit_kernel& kernel);
+  Matmul(const Device& device, const kit::Parsed<kernels::Matmul>& request);
 
   void Launch(Stream& stream, const npukit_kernel_launch& launch) const;
 
@@ -30,14 +31,14 @@ class Matmul {
 
     Matrices given, used;
     bool transposed = false;
-    std::shared_ptr<Executable> program;  // If it is set, `used` lies in the workspace, and this converts.
+    std::shared_ptr<CompiledProgram> program;  // If it is set, `used` lies in the workspace, and this converts.
     uint64_t offset = 0, extent = 0;
   };
 
   Side Arrange(const Matrices& given, bool must_convert);
 
   vm::DType type_;
-  double alpha_ = 1, beta_ = 1;
+  double beta_;
   Matrices bias_{};
   std::array<Side, 3> sides_;  // The result, a and b.
   Gemm gemm_;

@@ -5,6 +5,7 @@
 
 #include "core/drivers/opencl/expressions.h"
 #include "core/drivers/opencl/prelude.h"
+#include "core/vm/facts.h"
 #include "core/vm/lowering.h"
 
 namespace npukit::opencl {
@@ -54,7 +55,7 @@ constexpr char kAtomic[] = R"cl({
 class Writer {
  public:
   Writer(const npukit_program& program, const Arguments& arguments)
-      : program_(program), arguments_(arguments), code_(vm::Instructions(program)) {}
+      : program_(program), facts_(program), arguments_(arguments), code_(vm::Instructions(program)) {}
 
   std::string Write(size_t group_size) {
     WriteHead(group_size);
@@ -63,8 +64,7 @@ class Writer {
     Line(has_elements ? kPlaceOfItem
                       : "  const long row = FIRST_ROW + get_global_id(0);\n  if (row >= END_ROW) return;");
     Locate(Select([](const Instruction&) { return true; }), NPUKIT_ROW);
-    const int last = code_.empty() ? 0 : std::ranges::max(code_, {}, &Instruction::phase).phase;
-    for (int phase = 0; phase <= last; ++phase) {
+    for (int phase = 0; phase <= facts_.last_phase; ++phase) {
       Loop(Select([&](const Instruction& i) { return i.phase == phase && i.opcode == NPUKIT_OP_REDUCE; }));
       Emit(Select([&](const Instruction& i) { return i.phase == phase && !reduces(i) && !vm::IsWrite(i.opcode); }));
     }
@@ -103,14 +103,13 @@ class Writer {
     Line("typedef struct { long at[$0]; } Words;", {to_string(arguments_.count)});
     Line("__kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void run($0 words, __global Fault* fault",
          {arguments_.by_value ? "const Words" : "__global const long*"});
-    std::vector<int> dtypes(program_.buffer_count, NPUKIT_UINT8);
-    for (const Instruction& instruction : code_) {
-      if (vm::IsAccess(instruction.opcode)) dtypes[instruction.slot] = instruction.dtype;
+    for (uint32_t i = 0; i < program_.buffer_count; ++i) {
+      Line("    , __global $0* b$1", {StoredTypeName(facts_.buffer_dtypes[i]), to_string(i)});
     }
-    for (size_t i = 0; i < dtypes.size(); ++i)
-      Line("    , __global $0* b$1", {StoredTypeName(dtypes[i]), to_string(i)});
     Line(") {");
-    for (size_t i = 0; i < dtypes.size(); ++i) Line("  b$0 += $1;", {to_string(i), Word(arguments_.Buffer(i))});
+    for (uint32_t i = 0; i < program_.buffer_count; ++i) {
+      Line("  b$0 += $1;", {to_string(i), Word(arguments_.Buffer(i))});
+    }
   }
 
   // Defines the value of each map that the instructions use: rowN at the row's start, or elementN.
@@ -238,6 +237,7 @@ class Writer {
   }
 
   const npukit_program& program_;
+  const vm::ProgramFacts facts_;
   const Arguments& arguments_;
   const std::span<const Instruction> code_;
   const std::vector<bool> live_ = vm::FindLive(code_);

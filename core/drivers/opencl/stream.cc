@@ -70,7 +70,7 @@ void Stream::EnqueueBacklog() {
     try {
       Enqueue(work);
     } catch (const std::exception& error) {
-      faults_.Report({NPUKIT_FAULT_FAILED, 0, work.launch_id, CodeOf(error), 0});
+      faults_.Report({NPUKIT_FAULT_FAILED, 0, work.launch_id, kit::CodeOf(error), 0});
     }
     lock.lock();
     backlog_.pop_front();

@@ -13,35 +13,42 @@ constexpr int64_t kKeys = 256, kLongestRun = 264, kStrip = 12;
 constexpr int64_t kQueries = 66;  // For gradients, which also sum along the queries.
 
 // The forward kernel's operands, which are also the last of the backward kernel's.
-enum { kOut, kLogSumExp, kQuery, kKey, kValue, kMask };
-enum { kGradQuery, kGradKey, kGradValue, kGradOut, kGradCount };
+using enum kernels::Attention::OperandIndex;
+using Gradients = kernels::AttentionBackward;
+static_assert(int{Gradients::kOut} + kMask == Gradients::kMask);
 
 class Attention : public Plan {
  protected:
-  Attention(const npukit_kernel& kernel, Attributes& attributes, int first)
-      : Plan(kernel, first + kMask, 1),
+  // `first` is the place of `out`.
+  Attention(const Signature& signature, const kernels::Attention::Attributes& attributes, int first)
+      : Plan(signature),
         first_(first),
-        scale_(attributes.Real("scale", 1)),
-        dropout_(attributes.Real("dropout", 0)),
-        causal_(attributes.Integer("causal", 0)) {
-    const Sizes &query = SizesOf(first + kQuery, 4), &value = SizesOf(first + kValue, 4);
-    batches_ = query[0], heads_ = query[1], queries_ = query[2], features_ = query[3];
-    groups_ = value[1], keys_ = value[2], channels_ = value[3];
-    Expect(first + kOut, {batches_, heads_, queries_, channels_});
-    Expect(first + kLogSumExp, {batches_, heads_, queries_});
-    Expect(first + kKey, {batches_, groups_, keys_, features_});
-    Expect(first + kValue, {batches_, groups_, keys_, channels_});
-    Expect(first + kMask, {batches_, heads_, queries_, keys_});
+        scale_(attributes.scale),
+        dropout_(attributes.dropout),
+        causal_(attributes.causal) {
+    const Sizes& query = SizesOf(first + kQuery, 4);
+    const Sizes& value = SizesOf(first + kValue, 4);
+    batches_ = query[0];
+    heads_ = query[1];
+    queries_ = query[2];
+    features_ = query[3];
+    groups_ = value[1];
+    keys_ = value[2];
+    channels_ = value[3];
+    ExpectSizes(first + kOut, {batches_, heads_, queries_, channels_});
+    ExpectSizes(first + kLogsumexp, {batches_, heads_, queries_});
+    ExpectSizes(first + kKey, {batches_, groups_, keys_, features_});
+    ExpectSizes(first + kValue, {batches_, groups_, keys_, channels_});
+    ExpectSizes(first + kMask, {batches_, heads_, queries_, keys_});
     type_ = vm::ValueType(operands[0].dtype);
     for (int i = 0; i < std::ssize(operands); ++i) {
-      const DType expected = i == first + kLogSumExp ? type_
+      const DType expected = i == first + kLogsumexp ? type_
                              : i == first + kMask    ? operands[i].dtype
                                                      : operands[0].dtype;
       DeclineUnless(operands[i].dtype == expected && vm::IsFloat(expected), "the operands must be floats of one dtype");
     }
     DeclineUnless(heads_ % groups_ == 0, "the key heads must divide the query heads");
     DeclineUnless(dropout_ >= 0 && dropout_ <= 1, "the dropout is no probability");
-    scalars = dropout_ > 0 ? 2 : 0;
     cost = double(batches_) * heads_ * queries_ * keys_ * (features_ + channels_);
   }
 
@@ -56,33 +63,34 @@ class Attention : public Plan {
   };
 
   Matrix QueryRows(const Place& at, int operand) const {
-    const Matrix all = operands[operand].Slice(at.launch.buffers[operand], {at.batch, at.head});
-    return operand == first_ + kLogSumExp ? all.Block(0, at.query, 1, at.count)
-                                          : all.Block(at.query, 0, at.count, all.columns);
+    const Matrix all = MatrixOf(operands[operand], at.launch.buffers[operand], {at.batch, at.head});
+    return operand == first_ + kLogsumexp ? all.Submatrix(0, at.query, 1, at.count)
+                                          : all.Submatrix(at.query, 0, at.count, all.columns);
   }
 
   Matrix KeyRows(const Place& at, int operand, int64_t key, int64_t count) const {
-    const Matrix all = operands[operand].Slice(at.launch.buffers[operand], {at.batch, at.head / (heads_ / groups_)});
-    return all.Block(key, 0, count, all.columns);
+    const Matrix all =
+        MatrixOf(operands[operand], at.launch.buffers[operand], {at.batch, at.head / (heads_ / groups_)});
+    return all.Submatrix(key, 0, count, all.columns);
   }
 
   int64_t VisibleKeys(const Place& at) const { return causal_ ? std::min(keys_, at.query + at.count) : keys_; }
 
   template <class T>
-  Block<T> ScaledQueries(const Place& at) const {
+  ValueBlock<T> ScaledQueries(const Place& at) const {
     thread_local Scratch scratch;
-    Block<T> queries(scratch, at.count, features_);
+    ValueBlock<T> queries(scratch, at.count, features_);
     queries.Read(QueryRows(at, first_ + kQuery));
     queries.Set(NPUKIT_OP_MUL, queries, Constant<T>(scale_));
     return queries;
   }
 
   template <class T>
-  Block<T> Scores(const Place& at, const Block<T>& queries, const RightSide& keys, int64_t key) const {
+  ValueBlock<T> Scores(const Place& at, const ValueBlock<T>& queries, const RightSide& keys, int64_t key) const {
     thread_local Scratch scratch;
-    Block<T> scores(scratch, at.count, std::min(kKeys, VisibleKeys(at) - key));
+    ValueBlock<T> scores(scratch, at.count, std::min(kKeys, VisibleKeys(at) - key));
     const bool masked = operands[first_ + kMask].present;
-    if (masked) scores.Read(QueryRows(at, first_ + kMask).Block(0, key, scores.rows, scores.columns));
+    if (masked) scores.Read(QueryRows(at, first_ + kMask).Submatrix(0, key, scores.rows, scores.columns));
     scores.Multiply(queries, keys, masked);
     for (int64_t i = 0; causal_ && i < scores.rows; ++i) {
       const int64_t seen = std::clamp<int64_t>(at.query + i + 1 - key, 0, scores.columns);
@@ -93,11 +101,11 @@ class Attention : public Plan {
 
   // Sets `kept`, which may be `weights` itself, to what dropout leaves of them.
   template <class T>
-  void Drop(const Place& at, int64_t key, const Block<T>& weights, Block<T>& kept) const {
+  void Drop(const Place& at, int64_t key, const ValueBlock<T>& weights, ValueBlock<T>& kept) const {
     alignas(kVectorBytes) int64_t seed[kLanes], offset[kLanes], indices[kKeys + kLanes];
     alignas(kVectorBytes) uint32_t words[kKeys];
-    std::fill_n(seed, kLanes, at.launch.scalars[0].i);
-    std::fill_n(offset, kLanes, at.launch.scalars[1].i);
+    std::fill_n(seed, kLanes, at.launch.scalars[kernels::Attention::kSeed].i);
+    std::fill_n(offset, kLanes, at.launch.scalars[kernels::Attention::kOffset].i);
     const Tile args[] = {Tile::Splat(seed), Tile::Splat(offset), Tile::Dense(indices)};
     const Loop philox = FindLoop(NPUKIT_OP_PHILOX, NPUKIT_INT64);
     const uint64_t threshold = std::ceil(dropout_ * 0x1p32);
@@ -119,7 +127,7 @@ class Attention : public Plan {
 
 class Forward final : public Attention {
  public:
-  Forward(const npukit_kernel& kernel, Attributes& attributes) : Attention(kernel, attributes, 0) { outputs = 2; }
+  explicit Forward(const kit::Parsed<kernels::Attention>& request) : Attention(request, request.attributes, kOut) {}
 
   void Run(Pool& pool, const npukit_kernel_launch& launch) const override {
     const int64_t wanted = CeilDiv(8 * (pool.threads() - 1) + 1, batches_ * heads_);
@@ -136,8 +144,8 @@ class Forward final : public Attention {
   template <class T>
   void RunQueries(const Place& at) const {
     thread_local Scratch scratch[3];
-    const Block<T> queries = ScaledQueries<T>(at);
-    Block<T> out(scratch[0], at.count, channels_);
+    const ValueBlock<T> queries = ScaledQueries<T>(at);
+    ValueBlock<T> out(scratch[0], at.count, channels_);
     T greatest[kLongestRun], total[kLongestRun];
     std::fill_n(greatest, at.count, -INFINITY), std::fill_n(total, at.count, 0);
     for (int64_t key = 0; key < VisibleKeys(at); key += kKeys) {
@@ -147,7 +155,7 @@ class Forward final : public Attention {
       for (int64_t i = 0; i < at.count; i += kStrip) {
         const Place strip = at.Part(i, kStrip);
         if (VisibleKeys(strip) <= key) continue;
-        Block<T> scores = Scores(strip, queries.Rows(i, strip.count), keys, key), sums = out.Rows(i, strip.count);
+        ValueBlock<T> scores = Scores(strip, queries.Rows(i, strip.count), keys, key), sums = out.Rows(i, strip.count);
         Weigh(scores, key > 0 ? &sums : nullptr, greatest + i, total + i);
         if (dropout_ > 0) Drop(strip, key, scores, scores);
         sums.Multiply(scores, values, key > 0);
@@ -158,12 +166,12 @@ class Forward final : public Attention {
       total[i] = greatest[i] + std::log(total[i]);
     }
     out.Write(QueryRows(at, kOut));
-    WriteMatrix(QueryRows(at, kLogSumExp), total, at.count);
+    WriteMatrix(QueryRows(at, kLogsumexp), total, at.count);
   }
 
   // Keeps each row's greatest score so far, and rescales what it has summed when a greater one comes.
   template <class T>
-  void Weigh(const Block<T>& scores, Block<T>* sums, T* greatest, T* total) const {
+  void Weigh(const ValueBlock<T>& scores, ValueBlock<T>* sums, T* greatest, T* total) const {
     const auto fold = FindFolds(NPUKIT_GREATEST, type_).rows;
     double peaks[kStrip];
     for (int64_t i = 0; i < scores.rows; ++i) fold(&(peaks[i] = greatest[i]), scores.row(i), 1, scores.columns);
@@ -182,12 +190,11 @@ class Forward final : public Attention {
 
 class Backward final : public Attention {
  public:
-  Backward(const npukit_kernel& kernel, Attributes& attributes) : Attention(kernel, attributes, kGradCount) {
-    outputs = 3;
-    Expect(kGradQuery, operands[first_ + kQuery].sizes);
-    Expect(kGradKey, operands[first_ + kKey].sizes);
-    Expect(kGradValue, operands[first_ + kValue].sizes);
-    Expect(kGradOut, operands[first_ + kOut].sizes);
+  explicit Backward(const kit::Parsed<Gradients>& request) : Attention(request, request.attributes, Gradients::kOut) {
+    ExpectSizes(Gradients::kGradQuery, operands[first_ + kQuery].sizes);
+    ExpectSizes(Gradients::kGradKey, operands[first_ + kKey].sizes);
+    ExpectSizes(Gradients::kGradValue, operands[first_ + kValue].sizes);
+    ExpectSizes(Gradients::kGradOut, operands[first_ + kOut].sizes);
   }
 
   // A thread takes all the heads that share a key head, so that no two add to one gradient.
@@ -202,7 +209,7 @@ class Backward final : public Attention {
   template <class T>
   void RunGroup(const Place& first) const {
     thread_local Scratch key_scratch, value_scratch;
-    Block<T> grad_key(key_scratch, keys_, features_), grad_value(value_scratch, keys_, channels_);
+    ValueBlock<T> grad_key(key_scratch, keys_, features_), grad_value(value_scratch, keys_, channels_);
     grad_key.Clear();
     grad_value.Clear();
     for (Place at = first; at.head < first.head + heads_ / groups_; ++at.head) {
@@ -211,17 +218,17 @@ class Backward final : public Attention {
         RunBlock(at, grad_key, grad_value);
       }
     }
-    grad_key.Write(KeyRows(first, kGradKey, 0, keys_));
-    grad_value.Write(KeyRows(first, kGradValue, 0, keys_));
+    grad_key.Write(KeyRows(first, Gradients::kGradKey, 0, keys_));
+    grad_value.Write(KeyRows(first, Gradients::kGradValue, 0, keys_));
   }
 
   template <class T>
-  void RunBlock(const Place& at, Block<T>& grad_key, Block<T>& grad_value) const {
+  void RunBlock(const Place& at, ValueBlock<T>& grad_key, ValueBlock<T>& grad_value) const {
     thread_local Scratch scratch[6];
-    const Block<T> queries = ScaledQueries<T>(at);
-    Block<T> grad_out(scratch[0], at.count, channels_), out(scratch[1], at.count, channels_);
-    Block<T> grad_query(scratch[2], at.count, features_);
-    grad_out.Read(QueryRows(at, kGradOut));
+    const ValueBlock<T> queries = ScaledQueries<T>(at);
+    ValueBlock<T> grad_out(scratch[0], at.count, channels_), out(scratch[1], at.count, channels_);
+    ValueBlock<T> grad_query(scratch[2], at.count, features_);
+    grad_out.Read(QueryRows(at, Gradients::kGradOut));
     out.Read(QueryRows(at, first_ + kOut));
     out.Set(NPUKIT_OP_MUL, out, grad_out);
     grad_query.Clear();
@@ -229,19 +236,19 @@ class Backward final : public Attention {
     const bool whole = VisibleKeys(at) <= kKeys;
     T log_sum[kQueries];
     double mean[kQueries] = {};  // Of each row's gradients, by its weights.
-    ReadMatrix(QueryRows(at, first_ + kLogSumExp), log_sum, at.count);
+    ReadMatrix(QueryRows(at, first_ + kLogsumexp), log_sum, at.count);
     const auto sum = FindFolds(NPUKIT_SUM, type_).rows;
     for (int64_t i = 0; i < at.count; ++i) sum(&mean[i], out.row(i), 1, channels_);
 
     for (int64_t key = 0; key < VisibleKeys(at); key += kKeys) {
       const Matrix keys = KeyRows(at, first_ + kKey, key, std::min(kKeys, VisibleKeys(at) - key));
-      Block<T> weights = Scores(at, queries, {scratch[5], keys.Transposed(), at.count}, key), kept = weights;
-      Block<T> grad(scratch[3], at.count, weights.columns);
+      ValueBlock<T> weights = Scores(at, queries, {scratch[5], keys.Transposed(), at.count}, key), kept = weights;
+      ValueBlock<T> grad(scratch[3], at.count, weights.columns);
       for (int64_t i = 0; i < at.count; ++i) {
         const T total = ExpAndSum(weights.row(i), weights.columns, log_sum[i] == -INFINITY ? 0 : log_sum[i]);
         if (whole && total > 0) weights.UpdateRow(i, NPUKIT_OP_DIV, Constant<T>(total));
       }
-      if (dropout_ > 0) Drop(at, key, weights, kept = Block<T>(scratch[4], at.count, weights.columns));
+      if (dropout_ > 0) Drop(at, key, weights, kept = ValueBlock<T>(scratch[4], at.count, weights.columns));
       AddAnyProduct(kept.matrix().Transposed(), grad_out.matrix(), grad_value.row(key), grad_value.pitch);
       grad.Clear();
       grad.AddProduct(grad_out.matrix(), KeyRows(at, first_ + kValue, key, grad.columns).Transposed());
@@ -255,18 +262,18 @@ class Backward final : public Attention {
       AddAnyProduct(grad.matrix().Transposed(), queries.matrix(), grad_key.row(key), grad_key.pitch);
     }
     grad_query.Set(NPUKIT_OP_MUL, grad_query, Constant<T>(scale_));
-    grad_query.Write(QueryRows(at, kGradQuery));
+    grad_query.Write(QueryRows(at, Gradients::kGradQuery));
   }
 };
 
 }  // namespace
 
-std::unique_ptr<Plan> PlanAttention(const npukit_kernel& kernel, Attributes& attributes, Pool&) {
-  return std::make_unique<Forward>(kernel, attributes);
+std::unique_ptr<Plan> MakePlan(const kit::Parsed<kernels::Attention>& request, Pool&) {
+  return std::make_unique<Forward>(request);
 }
 
-std::unique_ptr<Plan> PlanAttentionBackward(const npukit_kernel& kernel, Attributes& attributes, Pool&) {
-  return std::make_unique<Backward>(kernel, attributes);
+std::unique_ptr<Plan> MakePlan(const kit::Parsed<kernels::AttentionBackward>& request, Pool&) {
+  return std::make_unique<Backward>(request);
 }
 
 }  // namespace npukit::host

@@ -48,21 +48,23 @@ struct Constant {
 
 // Floats or doubles in a thread's scratch space, with padded rows.
 template <class T>
-struct Block {
-  Block(Scratch& scratch, int64_t rows, int64_t columns)
+struct ValueBlock {
+  ValueBlock(Scratch& scratch, int64_t rows, int64_t columns)
       : rows(rows), columns(columns), pitch(RoundUp(columns, kProductColumns)), data(scratch.Reserve<T>(size())) {}
-  Block(T* data, int64_t rows, int64_t columns)
+  ValueBlock(T* data, int64_t rows, int64_t columns)
       : rows(rows), columns(columns), pitch(RoundUp(columns, kProductColumns)), data(data) {}
 
   size_t size() const { return rows * pitch; }
   T* row(int64_t i) const { return data + i * pitch; }
   Matrix matrix() const { return {reinterpret_cast<std::byte*>(data), kTypeOf<T>, rows, columns, pitch, 1}; }
-  Block Rows(int64_t first, int64_t count) const { return {row(first), count, columns}; }
+  ValueBlock Rows(int64_t first, int64_t count) const { return {row(first), count, columns}; }
   operator Tile() const { return Tile::Dense(data); }
 
   void Clear() { std::memset(data, 0, size() * sizeof(T)); }
   void AddProduct(const Matrix& a, const Matrix& b) { AddAnyProduct(a, b, data, pitch); }
-  void Multiply(const Block& a, const RightSide& b, bool adds) { b.Multiply(a.matrix(), columns, data, pitch, adds); }
+  void Multiply(const ValueBlock& a, const RightSide& b, bool adds) {
+    b.Multiply(a.matrix(), columns, data, pitch, adds);
+  }
   void Write(const Matrix& target) const { WriteMatrix(target, data, pitch); }
 
   void Read(const Matrix& source) {

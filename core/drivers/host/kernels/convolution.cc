@@ -13,10 +13,19 @@ using Layout = dnnl::memory::desc;
 
 enum class Direction { kForward, kBackwardInput, kBackwardWeight };
 
-// Which operands are the output, the input and the weight, in each direction.
-constexpr int kPlaces[][3] = {{0, 1, 2}, {1, 0, 2}, {1, 2, 0}};
+using Fused = kernels::ConvolutionWithEpilogue;
+using InputGradient = kernels::ConvolutionBackwardInput;
+using WeightGradient = kernels::ConvolutionBackwardWeight;
 
-enum { kBias = 3, kScale, kAddend };
+// Which operands are the output, the input and the weight, in each direction.
+constexpr int kPlaces[][3] = {{Fused::kOut, Fused::kInput, Fused::kWeight},
+                              {InputGradient::kGradOut, InputGradient::kGradInput, InputGradient::kWeight},
+                              {WeightGradient::kGradOut, WeightGradient::kInput, WeightGradient::kGradWeight}};
+
+// The plain forward kernel ends with the bias, and the gradients before it.
+constexpr int kBias = Fused::kBias;
+constexpr int kScale = Fused::kScale;
+constexpr int kAddend = Fused::kAddend;
 
 constexpr int64_t kLongestStep = 1 << 20;  // Unfolding counts columns in 32 bits.
 
@@ -43,49 +52,19 @@ Pieces ByChannel(const Operand& images, std::byte* data) {
 
 class Convolution final : public Plan {
  public:
-  Convolution(const npukit_kernel& kernel, Attributes& attributes, Pool& pool, Direction direction, size_t optional)
-      : Plan(kernel, 3, optional), direction_(direction) {
-    const auto [output, input, weight] = kPlaces[int(direction)];
-    const size_t rank = operands[input].sizes.size();
-    const DType dtype = operands[0].dtype;
-    DeclineUnless(rank >= 3 && rank <= 5, "there must be 1 to 3 spatial dimensions");
-    DeclineUnless(vm::ValueType(dtype) == NPUKIT_FLOAT32, "oneDNN lacks the dtype");
-    for (const Operand& operand : operands) DeclineUnless(!operand.present || operand.dtype == dtype, "mixed dtypes");
-    stride_ = attributes.Integers("stride", rank - 2, 1);
-    padding_ = attributes.Integers("padding", rank - 2, 0);
-    gaps_ = attributes.Integers("dilation", rank - 2, 1);
-    for (int64_t& gap : gaps_) --gap;
-    const int64_t groups = attributes.Integer("groups", 1);
-    const Sizes &filter = SizesOf(weight, rank), &result = SizesOf(output, rank);
-    DeclineUnless(groups > 0 && filter[0] % groups == 0, "the groups do not divide the filters");
-    cost = std::reduce(result.begin(), result.end(), 1.0, std::multiplies()) *
-           std::reduce(filter.begin() + 1, filter.end(), 1.0, std::multiplies());
-    const bool has_epilogue = operands.size() > kAddend;
-    if (has_epilogue) ReadEpilogue(attributes);
-    if (groups == 1 && !HasMatrixUnit(dtype) && IsProduct(operands[output], operands[input], filter)) {
-      tiling_.emplace(AsProduct(nullptr, windows_), 1, pool.threads());
-      return;
+  template <class Kernel>
+  Convolution(const kit::Parsed<Kernel>& request, Pool& pool, Direction direction,
+              npukit_epilogue epilogue = NPUKIT_EPILOGUE_NONE)
+      : Plan(request),
+        direction_(direction),
+        stride_(request.attributes.stride.begin(), request.attributes.stride.end()),
+        padding_(request.attributes.padding.begin(), request.attributes.padding.end()),
+        gaps_(request.attributes.dilation.begin(), request.attributes.dilation.end()),
+        epilogue_(epilogue) {
+    for (int64_t& gap : gaps_) {
+      --gap;
     }
-    DeclineUnless(!has_epilogue, "only a matrix product has an epilogue");
-
-    for (size_t i = 0; i < operands.size() && operands[i].present; ++i) {
-      Sizes sizes = operands[i].sizes, strides = operands[i].strides;
-      if (int(i) == weight && groups > 1) {
-        sizes[0] /= groups;
-        strides.insert(strides.begin(), sizes[0] * strides[0]);
-        sizes.insert(sizes.begin(), groups);
-      }
-      given_[i] = Layout(sizes, onednn::TypeOf(dtype), strides, true);
-      DeclineUnless(bool(given_[i]), "an operand overlaps itself");
-    }
-    const dnnl::primitive_attr options = onednn::PlanFor(pool.threads());
-    auto description = Describe(given_[output], given_[input], given_[weight], dtype, options);
-    if (dtype != NPUKIT_FLOAT32 && !onednn::IsFast(description)) {
-      description = Describe(given_[output], given_[input], given_[weight], NPUKIT_FLOAT32, options);
-    }
-    DeclineUnless(bool(description), "oneDNN has no such convolution");
-    primitive_ = dnnl::primitive(description);
-    LayOutWorkspace(description, options);
+    Prepare(request.attributes.groups, pool);
   }
 
   void Run(Pool& pool, const npukit_kernel_launch& launch) const override {
@@ -120,13 +99,50 @@ class Convolution final : public Plan {
                                       {DNNL_ARG_DIFF_SRC, DNNL_ARG_DIFF_DST, DNNL_ARG_WEIGHTS, DNNL_ARG_BIAS},
                                       {DNNL_ARG_DIFF_WEIGHTS, DNNL_ARG_DIFF_DST, DNNL_ARG_SRC, DNNL_ARG_DIFF_BIAS}};
 
+  void Prepare(int64_t groups, Pool& pool) {
+    const auto [output, input, weight] = kPlaces[int(direction_)];
+    const size_t rank = operands[input].sizes.size();
+    const DType dtype = operands[0].dtype;
+    DeclineUnless(rank >= 3 && rank <= 5, "there must be 1 to 3 spatial dimensions");
+    DeclineUnless(vm::ValueType(dtype) == NPUKIT_FLOAT32, "oneDNN lacks the dtype");
+    for (const Operand& operand : operands) DeclineUnless(!operand.present || operand.dtype == dtype, "mixed dtypes");
+    const Sizes &filter = SizesOf(weight, rank), &result = SizesOf(output, rank);
+    DeclineUnless(groups > 0 && filter[0] % groups == 0, "the groups do not divide the filters");
+    cost = std::reduce(result.begin(), result.end(), 1.0, std::multiplies()) *
+           std::reduce(filter.begin() + 1, filter.end(), 1.0, std::multiplies());
+    const bool has_epilogue = operands.size() > kAddend;
+    if (has_epilogue) CheckEpilogue();
+    if (groups == 1 && !HasMatrixUnit(dtype) && IsProduct(operands[output], operands[input], filter)) {
+      tiling_.emplace(AsProduct(nullptr, windows_), 1, pool.threads());
+      return;
+    }
+    DeclineUnless(!has_epilogue, "only a matrix product has an epilogue");
+
+    for (size_t i = 0; i < operands.size() && operands[i].present; ++i) {
+      Sizes sizes = operands[i].sizes, strides = operands[i].strides;
+      if (int(i) == weight && groups > 1) {
+        sizes[0] /= groups;
+        strides.insert(strides.begin(), sizes[0] * strides[0]);
+        sizes.insert(sizes.begin(), groups);
+      }
+      given_[i] = Layout(sizes, onednn::TypeOf(dtype), strides, true);
+      DeclineUnless(bool(given_[i]), "an operand overlaps itself");
+    }
+    const dnnl::primitive_attr options = onednn::PlanFor(pool.threads());
+    auto description = Describe(given_[output], given_[input], given_[weight], dtype, options);
+    if (dtype != NPUKIT_FLOAT32 && !onednn::IsFast(description)) {
+      description = Describe(given_[output], given_[input], given_[weight], NPUKIT_FLOAT32, options);
+    }
+    DeclineUnless(bool(description), "oneDNN has no such convolution");
+    primitive_ = dnnl::primitive(description);
+    LayOutWorkspace(description, options);
+  }
+
   bool Has(size_t operand) const { return operand < operands.size() && operands[operand].present; }
 
-  void ReadEpilogue(Attributes& attributes) {
-    const int64_t epilogue = attributes.Integer("epilogue", NPUKIT_EPILOGUE_NONE);
-    DeclineUnless(epilogue >= NPUKIT_EPILOGUE_NONE && epilogue <= NPUKIT_EPILOGUE_GELU, "unknown epilogue");
-    epilogue_ = npukit_epilogue(epilogue);
-    Expect(kScale, {operands[2].sizes[0]}), Expect(kAddend, operands[0].sizes);
+  void CheckEpilogue() const {
+    ExpectSizes(kScale, {operands[Fused::kWeight].sizes[0]});
+    ExpectSizes(kAddend, operands[Fused::kOut].sizes);
     DeclineUnless(!Has(kScale) || (Has(kBias) && operands[kBias].strides != Sizes{0}), "a scale needs a bias");
     DeclineUnless(!Has(kAddend) || PlaceStride(operands[kAddend]), "the addend's places are uneven");
   }
@@ -234,7 +250,7 @@ class Convolution final : public Plan {
 
   const Direction direction_;
   Sizes stride_, padding_, gaps_;
-  npukit_epilogue epilogue_ = NPUKIT_EPILOGUE_NONE;
+  const npukit_epilogue epilogue_;
   std::optional<Windows> windows_;
   std::optional<Tiling> tiling_;
   dnnl::primitive primitive_;
@@ -245,20 +261,20 @@ class Convolution final : public Plan {
 
 }  // namespace
 
-std::unique_ptr<Plan> PlanConvolution(const npukit_kernel& kernel, Attributes& attributes, Pool& pool) {
-  return std::make_unique<Convolution>(kernel, attributes, pool, Direction::kForward, 1);
+std::unique_ptr<Plan> MakePlan(const kit::Parsed<kernels::Convolution>& request, Pool& pool) {
+  return std::make_unique<Convolution>(request, pool, Direction::kForward);
 }
 
-std::unique_ptr<Plan> PlanConvolutionWithEpilogue(const npukit_kernel& kernel, Attributes& attributes, Pool& pool) {
-  return std::make_unique<Convolution>(kernel, attributes, pool, Direction::kForward, 3);
+std::unique_ptr<Plan> MakePlan(const kit::Parsed<kernels::ConvolutionWithEpilogue>& request, Pool& pool) {
+  return std::make_unique<Convolution>(request, pool, Direction::kForward, request.attributes.epilogue);
 }
 
-std::unique_ptr<Plan> PlanConvolutionBackwardInput(const npukit_kernel& kernel, Attributes& attributes, Pool& pool) {
-  return std::make_unique<Convolution>(kernel, attributes, pool, Direction::kBackwardInput, 0);
+std::unique_ptr<Plan> MakePlan(const kit::Parsed<kernels::ConvolutionBackwardInput>& request, Pool& pool) {
+  return std::make_unique<Convolution>(request, pool, Direction::kBackwardInput);
 }
 
-std::unique_ptr<Plan> PlanConvolutionBackwardWeight(const npukit_kernel& kernel, Attributes& attributes, Pool& pool) {
-  return std::make_unique<Convolution>(kernel, attributes, pool, Direction::kBackwardWeight, 0);
+std::unique_ptr<Plan> MakePlan(const kit::Parsed<kernels::ConvolutionBackwardWeight>& request, Pool& pool) {
+  return std::make_unique<Convolution>(request, pool, Direction::kBackwardWeight);
 }
 
 }  // namespace npukit::host

@@ -7,20 +7,20 @@
 namespace npukit::host {
 namespace {
 
-enum { kOut, kMean, kInverseDeviation, kInput, kWeight, kBias };
+// The compatible variant has the same operands.
+using enum kernels::LayerNorm::OperandIndex;
 
 class LayerNorm final : public Plan {
  public:
-  LayerNorm(const npukit_kernel& kernel, Attributes& attributes, bool welford)
-      : Plan(kernel, 4, 2),
-        epsilon_(attributes.Real("epsilon", 1e-5)),
+  LayerNorm(const Signature& signature, const kernels::LayerNorm::Attributes& attributes, bool welford)
+      : Plan(signature),
+        epsilon_(attributes.epsilon),
         welford_(welford),
         rows_(SizesOf(kInput, 2)[0]),
         columns_(operands[kInput].sizes[1]) {
-    outputs = 3;
-    Expect(kOut, {rows_, columns_});
-    for (const int i : {kMean, kInverseDeviation}) Expect(i, {rows_});
-    for (const int i : {kWeight, kBias}) Expect(i, {columns_});
+    ExpectSizes(kOut, {rows_, columns_});
+    for (const int i : {kMean, kInverseDeviation}) ExpectSizes(i, {rows_});
+    for (const int i : {kWeight, kBias}) ExpectSizes(i, {columns_});
     for (const Operand& operand : operands) {
       DeclineUnless(!operand.present || (vm::IsFloat(operand.dtype) &&
                                          vm::ValueType(operand.dtype) == vm::ValueType(operands[kInput].dtype)),
@@ -42,19 +42,19 @@ class LayerNorm final : public Plan {
   template <class T>
   void RunRows(const npukit_buffer* buffers, int64_t begin, int64_t end) const {
     thread_local Scratch scratch[4];
-    const auto slice = [&](int i) { return operands[i].Slice(buffers[i], {}); };
+    const auto slice = [&](int i) { return MatrixOf(operands[i], buffers[i], {}); };
     const auto parameter = [&](int i, Tile otherwise) -> Tile {
       if (!operands[i].present) return otherwise;
-      Block<T> values(scratch[i - kInput], 1, columns_);
+      ValueBlock<T> values(scratch[i - kInput], 1, columns_);
       values.Read(slice(i));
       return values;
     };
     const Constant<T> one(1), zero(0);
     const Tile weight = parameter(kWeight, one), bias = parameter(kBias, zero);
-    Block<T> staged(scratch[0], 1, columns_), statistics(scratch[3], 2, end - begin);
+    ValueBlock<T> staged(scratch[0], 1, columns_), statistics(scratch[3], 2, end - begin);
     const Matrix input = slice(kInput), output = slice(kOut);
     for (int64_t row = begin; row < end; ++row) {
-      const Matrix source = input.Block(row, 0, 1, columns_), target = output.Block(row, 0, 1, columns_);
+      const Matrix source = input.Submatrix(row, 0, 1, columns_), target = output.Submatrix(row, 0, 1, columns_);
       const bool in_place = IsPlain(source.dtype) && source.is_dense() && IsPlain(target.dtype) && target.is_dense();
       if (!in_place) staged.Read(source);
       const void* values = in_place ? static_cast<void*>(source.data) : staged.data;
@@ -66,7 +66,7 @@ class LayerNorm final : public Plan {
       for (const int i : {0, 1}) statistics.row(i)[row - begin] = results[i];
     }
     for (const int i : {0, 1})
-      WriteMatrix(slice(kMean + i).Block(0, begin, 1, end - begin), statistics.row(i), statistics.pitch);
+      WriteMatrix(slice(kMean + i).Submatrix(0, begin, 1, end - begin), statistics.row(i), statistics.pitch);
   }
 
   const double epsilon_;
@@ -76,8 +76,12 @@ class LayerNorm final : public Plan {
 
 }  // namespace
 
-std::unique_ptr<Plan> PlanLayerNorm(const npukit_kernel& kernel, Attributes& attributes, Pool&) {
-  return std::make_unique<LayerNorm>(kernel, attributes, std::string_view(kernel.name).ends_with(".compatible"));
+std::unique_ptr<Plan> MakePlan(const kit::Parsed<kernels::LayerNorm>& request, Pool&) {
+  return std::make_unique<LayerNorm>(request, request.attributes, /*welford=*/false);
+}
+
+std::unique_ptr<Plan> MakePlan(const kit::Parsed<kernels::LayerNormCompatible>& request, Pool&) {
+  return std::make_unique<LayerNorm>(request, request.attributes, /*welford=*/true);
 }
 
 }  // namespace npukit::host

@@ -5,28 +5,23 @@
 namespace npukit::host {
 namespace {
 
-enum { kOut, kLeft, kRight, kBias };
+using enum kernels::Matmul::OperandIndex;
 
 // Below this many multiplications a matrix, generating code for it does not pay.
 constexpr double kLeastForMatrixUnit = 1 << 20;
 
 class Matmul final : public Plan {
  public:
-  Matmul(const npukit_kernel& kernel, Attributes& attributes, int threads)
-      : Plan(kernel, 3, 1),
-        alpha_(attributes.Real("alpha", 1)),
-        beta_(attributes.Real("beta", 1)),
-        epilogue_(attributes.Integer("epilogue", NPUKIT_EPILOGUE_NONE)),
-        batches_(SizesOf(kOut, 3)[0]) {
+  Matmul(const kit::Parsed<kernels::Matmul>& request, int threads)
+      : Plan(request), attributes_(request.attributes), batches_(SizesOf(kOut, 3)[0]) {
     const Sizes& out = operands[kOut].sizes;
-    depth_ = SizesOf(kLeft, 3)[2];
-    Expect(kLeft, {batches_, out[1], depth_});
-    Expect(kRight, {batches_, depth_, out[2]});
-    Expect(kBias, out);
-    const DType dtype = operands[kLeft].dtype;
-    DeclineUnless(vm::IsFloat(dtype) && operands[kRight].dtype == dtype, "the inputs must be floats of one dtype");
+    depth_ = SizesOf(kA, 3)[2];
+    ExpectSizes(kA, {batches_, out[1], depth_});
+    ExpectSizes(kB, {batches_, depth_, out[2]});
+    ExpectSizes(kBias, out);
+    const DType dtype = operands[kA].dtype;
+    DeclineUnless(vm::IsFloat(dtype) && operands[kB].dtype == dtype, "the inputs must be floats of one dtype");
     DeclineUnless(vm::ValueType(operands[kOut].dtype) == vm::ValueType(dtype), "the output has another dtype");
-    DeclineUnless(epilogue_ >= 0 && epilogue_ <= NPUKIT_EPILOGUE_GELU, "unknown epilogue");
     cost = double(batches_) * out[1] * out[2] * depth_ / (out[1] * out[2] <= 64 ? 1 : 2);
 
     // out^T = b^T a^T, where that gives few rows, or rows that run along memory.
@@ -55,10 +50,10 @@ class Matmul final : public Plan {
  private:
   Product Slice(const npukit_buffer* buffers, int64_t batch) const {
     const auto slice = [&](int i) {
-      return operands[i].present ? operands[i].Slice(buffers ? buffers[i] : npukit_buffer{}, {batch}) : Matrix{};
+      return operands[i].present ? MatrixOf(operands[i], buffers ? buffers[i] : npukit_buffer{}, {batch}) : Matrix{};
     };
-    const Product product = {
-        slice(kOut), slice(kLeft), slice(kRight), slice(kBias), alpha_, beta_, npukit_epilogue(epilogue_)};
+    const Product product = {slice(kOut),       slice(kA),        slice(kB),           slice(kBias),
+                             attributes_.alpha, attributes_.beta, attributes_.epilogue};
     return transposed_ ? product.Transposed() : product;
   }
 
@@ -83,7 +78,8 @@ class Matmul final : public Plan {
     for (int edges = 0; edges < 4; ++edges) {
       const int64_t height = edges & 1 ? rows_ % height_ : height_, width = edges & 2 ? columns_ % width_ : width_;
       if (height == 0 || width == 0) continue;
-      const Matrix a = shape.left.first.Block(0, 0, height, depth_), b = shape.right.first.Block(0, 0, depth_, width);
+      const Matrix a = shape.left.first.Submatrix(0, 0, height, depth_),
+                   b = shape.right.first.Submatrix(0, 0, depth_, width);
       if (!(units_[edges] = UnitProduct::Make(a, b, RoundUp(width, kProductColumns)))) return false;
     }
     return true;
@@ -92,9 +88,9 @@ class Matmul final : public Plan {
   template <class T>
   void RunBlock(const Product& product, int64_t row, int64_t column) const {
     thread_local Scratch scratch;
-    Block<T> sum(scratch, std::min(height_, rows_ - row), std::min(width_, columns_ - column));
-    const Matrix a = product.left.first.Block(row, 0, sum.rows, depth_);
-    const Matrix b = product.right.first.Block(0, column, depth_, sum.columns);
+    ValueBlock<T> sum(scratch, std::min(height_, rows_ - row), std::min(width_, columns_ - column));
+    const Matrix a = product.left.first.Submatrix(row, 0, sum.rows, depth_);
+    const Matrix b = product.right.first.Submatrix(0, column, depth_, sum.columns);
     if (on_unit_) {
       units_[(sum.rows != height_) | (sum.columns != width_) << 1]->Run(a.data, b.data, sum.data);
     } else {
@@ -104,8 +100,8 @@ class Matmul final : public Plan {
     product.Finish(sum, row, column, false);
   }
 
-  const double alpha_, beta_;
-  const int64_t epilogue_, batches_;
+  const kernels::Matmul::Attributes attributes_;
+  const int64_t batches_;
   int64_t rows_, columns_, depth_, height_, width_;
   bool transposed_, on_unit_ = false;
   std::optional<Tiling> tiling_;
@@ -114,8 +110,8 @@ class Matmul final : public Plan {
 
 }  // namespace
 
-std::unique_ptr<Plan> PlanMatmul(const npukit_kernel& kernel, Attributes& attributes, Pool& pool) {
-  return std::make_unique<Matmul>(kernel, attributes, pool.threads());
+std::unique_ptr<Plan> MakePlan(const kit::Parsed<kernels::Matmul>& request, Pool& pool) {
+  return std::make_unique<Matmul>(request, pool.threads());
 }
 
 }  // namespace npukit::host

@@ -27,7 +27,7 @@ void PackPairs(const Matrix& part, uint32_t* pairs) {
     uint16_t zero = 0;
     const Matrix zeros = {reinterpret_cast<std::byte*>(&zero), part.dtype, 1, part.columns, 0, 0};
     CopyMatrix({target + row / 2 * 4 * kPanelWidth + row % 2 * 2, part.dtype, 1, part.columns, 0, 2},
-               row < part.rows ? part.Block(row, 0, 1, part.columns) : zeros);
+               row < part.rows ? part.Submatrix(row, 0, 1, part.columns) : zeros);
   }
 }
 
@@ -53,11 +53,11 @@ Matrix PackLeft(const Pieces& left, const Region& slab, bool pairs) {
   const int64_t width = RoundUp(slab.width, pairs ? 2 : 1);
   const Matrix packed = {scratch.Reserve(slab.height * pitch * size), dtype, slab.height, width, pitch, 1};
   left.ForEachPart(slab.row, slab.column, slab.height, slab.width, [&](const Matrix& part, auto row, auto column) {
-    const Matrix target = packed.Block(row, column, part.rows, part.columns);
+    const Matrix target = packed.Submatrix(row, column, part.rows, part.columns);
     pairs ? CopyMatrix(target, part) : ReadMatrix(part, target.data, pitch);
   });
   for (int64_t row = 0; width != slab.width && row < slab.height; ++row) {
-    std::memset(packed.Block(row, slab.width, 1, 1).data, 0, size);
+    std::memset(packed.Submatrix(row, slab.width, 1, 1).data, 0, size);
   }
   return packed;
 }
@@ -120,18 +120,18 @@ Product Product::Transposed() const {
 }
 
 template <class T>
-void Product::Finish(const Block<T>& sums, int64_t row, int64_t column, bool has_bias) const {
+void Product::Finish(const ValueBlock<T>& sums, int64_t row, int64_t column, bool has_bias) const {
   thread_local Scratch scratch;
   // A few rows at a time, so that each step finds them in the L1 cache.
   const int64_t step = std::max<int64_t>(2048 / sums.pitch, 1);
   for (int64_t done = 0; done < sums.rows; done += step) {
-    Block<T> sum = sums;
+    ValueBlock<T> sum = sums;
     sum.data = sums.row(done);
     sum.rows = std::min(step, sums.rows - done);
-    Block<T> other(scratch, sum.rows, sum.columns);
+    ValueBlock<T> other(scratch, sum.rows, sum.columns);
     if (alpha != 1) sum.Set(NPUKIT_OP_MUL, sum, Constant<T>(alpha));
     if (bias.rows && !has_bias) {
-      other.Read(bias.Block(row + done, column, sum.rows, sum.columns));
+      other.Read(bias.Submatrix(row + done, column, sum.rows, sum.columns));
       sum.Set(NPUKIT_OP_FMA, other, Constant<T>(beta), sum);
     }
     if (addend.first.rows) {
@@ -151,8 +151,8 @@ void Product::Finish(const Block<T>& sums, int64_t row, int64_t column, bool has
   }
 }
 
-template void Product::Finish(const Block<float>&, int64_t, int64_t, bool) const;
-template void Product::Finish(const Block<double>&, int64_t, int64_t, bool) const;
+template void Product::Finish(const ValueBlock<float>&, int64_t, int64_t, bool) const;
+template void Product::Finish(const ValueBlock<double>&, int64_t, int64_t, bool) const;
 
 bool HasPairs() {
   return std::string_view(InstructionSet()) == "AVX3" && onednn::Allows(dnnl::cpu_isa::avx512_core_bf16);
@@ -205,9 +205,9 @@ void Tiling::RunTile(const Product& p, const Region& tile, const Product& next_p
   const bool has_bias = p.bias.rows && p.alpha == 1 && p.beta == 1 && (by_column || p.bias.column_stride == 0);
   const auto read = [&](const Matrix& terms, Scratch& scratch) -> const float* {
     if (!has_bias || !terms.rows) return nullptr;
-    Block<float> line(scratch, 1, by_column ? tile.width : tile.height);
-    line.Read(by_column ? terms.Block(0, tile.column, 1, tile.width)
-                        : terms.Block(tile.row, 0, tile.height, 1).Transposed());
+    ValueBlock<float> line(scratch, 1, by_column ? tile.width : tile.height);
+    line.Read(by_column ? terms.Submatrix(0, tile.column, 1, tile.width)
+                        : terms.Submatrix(tile.row, 0, tile.height, 1).Transposed());
     return line.data;
   };
   const float *bias = read(p.bias, bias_scratch), *scale = read(p.scale, scale_scratch);
@@ -245,7 +245,7 @@ void Tiling::RunTile(const Product& p, const Region& tile, const Product& next_p
       // With one slab, a panel's sums are finished before the next begins.
       const bool keeps = depth > panel_depth_;
       float* room = sum_scratch.Reserve<float>(tile.height * RoundUp(keeps ? tile.width : 1, kPanelWidth));
-      const Block<float> sums(room + (keeps ? (column - tile.column) * tile.height : 0), tile.height, width);
+      const ValueBlock<float> sums(room + (keeps ? (column - tile.column) * tile.height : 0), tile.height, width);
       panel.c = sums.data, panel.c_pitch = sums.pitch;
       MultiplyPanel(panel);
       if (!rest) p.Finish(sums, tile.row, column, has_bias);

@@ -24,7 +24,7 @@ struct Pieces {
     for (int64_t done = 0, total = stacked ? height : width, size; done < total; done += size) {
       const int64_t piece = count == 1 ? 0 : (begin + done) / length, inside = begin + done - piece * length;
       size = std::min(length - inside, total - done);
-      Matrix part = stacked ? first.Block(inside, column, size, width) : first.Block(row, inside, height, size);
+      Matrix part = stacked ? first.Submatrix(inside, column, size, width) : first.Submatrix(row, inside, height, size);
       part.data += piece * jump * vm::SizeOf(first.dtype);
       visit(part, stacked ? done : 0, stacked ? 0 : done);
     }
@@ -55,7 +55,7 @@ struct Product {
 
   // Takes the sums of the block at that place to `out`, and spoils them.
   template <class T>
-  void Finish(const Block<T>& sums, int64_t row, int64_t column, bool has_bias) const;
+  void Finish(const ValueBlock<T>& sums, int64_t row, int64_t column, bool has_bias) const;
 };
 
 inline constexpr int64_t kMostSteps = 512;  // A panel has this many rows of 4-byte words.

@@ -8,7 +8,7 @@
 namespace npukit::host {
 namespace {
 
-enum { kValues, kIndices, kInput };
+using enum kernels::Sort::OperandIndex;
 
 // An integer that is ordered as the value is, with NaN last and both zeros alike.
 template <class T>
@@ -23,12 +23,14 @@ int64_t Rank(T value) {
 
 class Sort final : public Plan {
  public:
-  Sort(const npukit_kernel& kernel, Attributes& attributes)
-      : Plan(kernel, 3, 0), descending_(attributes.Integer("descending", 0)) {
-    outputs = 2;
-    rows_ = SizesOf(kInput, 2)[0], length_ = operands[kInput].sizes[1], kept_ = SizesOf(kValues, 2)[1];
-    Expect(kValues, {rows_, std::min(kept_, length_)});
-    Expect(kIndices, {rows_, kept_});
+  explicit Sort(const kit::Parsed<kernels::Sort>& request)
+      : Plan(request),
+        descending_(request.attributes.descending),
+        rows_(SizesOf(kInput, 2)[0]),
+        length_(SizesOf(kInput, 2)[1]),
+        kept_(SizesOf(kValues, 2)[1]) {
+    ExpectSizes(kValues, {rows_, std::min(kept_, length_)});
+    ExpectSizes(kIndices, {rows_, kept_});
     DeclineUnless(operands[kValues].dtype == operands[kInput].dtype && operands[kIndices].dtype == NPUKIT_INT64,
                   "the outputs have other dtypes");
     cost = 20.0 * rows_ * length_ * std::bit_width(uint64_t(kept_));
@@ -54,7 +56,7 @@ class Sort final : public Plan {
     std::vector<int64_t> indices(kept_);
     std::vector<std::pair<int64_t, int64_t>> order(length_);  // The index breaks ties.
     for (int64_t row = begin; row < end; ++row) {
-      ReadMatrix(operands[kInput].Slice(buffers[kInput], {row}), input.data(), length_);
+      ReadMatrix(MatrixOf(operands[kInput], buffers[kInput], {row}), input.data(), length_);
       for (int64_t i = 0; i < length_; ++i) order[i] = {descending_ ? ~Rank(input[i]) : Rank(input[i]), i};
       const auto last = order.begin() + kept_;
       if (kept_ * 16 < length_) {
@@ -64,19 +66,21 @@ class Sort final : public Plan {
         std::sort(order.begin(), last);
       }
       for (int64_t i = 0; i < kept_; ++i) values[i] = input[indices[i] = order[i].second];
-      WriteMatrix(operands[kValues].Slice(buffers[kValues], {row}), values.data(), kept_);
-      WriteMatrix(operands[kIndices].Slice(buffers[kIndices], {row}), indices.data(), kept_);
+      WriteMatrix(MatrixOf(operands[kValues], buffers[kValues], {row}), values.data(), kept_);
+      WriteMatrix(MatrixOf(operands[kIndices], buffers[kIndices], {row}), indices.data(), kept_);
     }
   }
 
   const bool descending_;
-  int64_t rows_, length_, kept_;
+  const int64_t rows_;
+  const int64_t length_;
+  const int64_t kept_;
 };
 
 }  // namespace
 
-std::unique_ptr<Plan> PlanSort(const npukit_kernel& kernel, Attributes& attributes, Pool&) {
-  return std::make_unique<Sort>(kernel, attributes);
+std::unique_ptr<Plan> MakePlan(const kit::Parsed<kernels::Sort>& request, Pool&) {
+  return std::make_unique<Sort>(request);
 }
 
 }  // namespace npukit::host

@@ -72,7 +72,7 @@ struct Matrix {
   int64_t row_stride, column_stride;
 
   Matrix Transposed() const { return {data, dtype, columns, rows, column_stride, row_stride}; }
-  Matrix Block(int64_t row, int64_t column, int64_t height, int64_t width) const {
+  Matrix Submatrix(int64_t row, int64_t column, int64_t height, int64_t width) const {
     std::byte* corner = data + (row * row_stride + column * column_stride) * vm::SizeOf(dtype);
     return {corner, dtype, height, width, row_stride, column_stride};
   }

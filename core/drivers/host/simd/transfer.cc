@@ -268,7 +268,7 @@ void Transfer(const Matrix& memory, std::byte* values, int64_t pitch) {
     const bool whole = memory.is_dense() && pitch == memory.columns;
     const int64_t count = whole ? memory.rows * memory.columns : memory.columns;
     for (int64_t row = 0; row < (whole ? 1 : memory.rows); ++row) {
-      std::byte *stored = memory.Block(row, 0, 1, 1).data, *computed = values + 4 * row * pitch;
+      std::byte *stored = memory.Submatrix(row, 0, 1, 1).data, *computed = values + 4 * row * pitch;
       kRead ? widen(computed, stored, count) : narrow(stored, computed, count);
     }
     return;
@@ -278,7 +278,7 @@ void Transfer(const Matrix& memory, std::byte* values, int64_t pitch) {
   for (int64_t row = 0; row < memory.rows; row += height) {
     for (int64_t column = 0; column < memory.columns; column += width) {
       const Matrix part =
-          memory.Block(row, column, std::min(height, memory.rows - row), std::min(width, memory.columns - column));
+          memory.Submatrix(row, column, std::min(height, memory.rows - row), std::min(width, memory.columns - column));
       const Matrix stage = {staged, memory.dtype, part.rows, part.columns, part.columns, 1};
       if (kRead) Copy(stage, part);
       Transfer<kRead>(stage, values + 4 * (row * pitch + column), pitch);

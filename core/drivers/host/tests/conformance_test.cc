@@ -38,6 +38,13 @@ void Conform(bool random) {
 TEST_CASE("conformance") { Conform(false); }
 TEST_CASE("random programs") { Conform(true); }
 
+TEST_CASE("the conformance suite checks every named kernel") {
+  for (const kernels::Schema* schema : kernels::kSchemas) {
+    const std::string name = "kernels." + NameOf(*schema);
+    CHECK_MESSAGE(std::ranges::count(AllChecks(), name, &Check::name) == 1, "there is no check " << name);
+  }
+}
+
 Trial::Memory RunOn(int threads, const Trial& trial) {
   Trial::Memory memory = trial.memory;
   std::vector<npukit_allocation> allocations;
@@ -47,7 +54,7 @@ Trial::Memory RunOn(int threads, const Trial& trial) {
   npukit_launch launch = trial.launch();
   launch.buffers = buffers.data();
   Pool pool(threads);
-  RunProgram(pool, Executable(trial.code.program()), launch);
+  RunProgram(pool, ScheduledProgram(trial.code.program()), launch);
   return memory;
 }
 
@@ -72,9 +79,9 @@ TEST_CASE("a request that is wrong is refused with its numbers") {
   Session session(Driver(), {});
   Case c(session, 0);
   Array a = c.New(NPUKIT_FLOAT32, {1, 2, 3}), whole = c.New(NPUKIT_INT32, {1, 2, 2});
-  CHECK(!c.Run("matmul", {&whole}, {&whole, &whole, nullptr}, {}));
+  CHECK(!c.Run<kernels::Matmul>({.out = &whole, .a = &whole, .b = &whole}));
   CHECK(session.refusal == "the inputs must be floats of one dtype");
-  CHECK_THROWS_WITH(c.Run("matmul", {&a}, {&a, &a, nullptr}, {}),
+  CHECK_THROWS_WITH((c.Run<kernels::Matmul>({.out = &a, .a = &a, .b = &a})),
                     doctest::Contains("operand 2 is [1, 2, 3], not [1, 3, 3]"));
   int value = 0;
   const npukit_status status = Driver().copy_to_host(session.stream.get(), &value, session.Allocate(64).get(), 62, 4);

@@ -22,7 +22,7 @@ void CheckMatmul(Session& session, int number, DType dtype) {
   Array out = c.New(dtype, {1, m, n}), a = c.New(dtype, {1, m, k}), b = c.New(dtype, {1, k, n}),
         bias = c.New(dtype, out.sizes);
   if (const int d = c.random() % 3) bias.strides[d] = 0;
-  REQUIRE(c.Run("matmul", {&out}, {&a, &b, &bias}, {}));
+  REQUIRE(c.Run<kernels::Matmul>({.out = &out, .a = &a, .b = &b, .bias = &bias}));
   for (int sample = 0; sample < 60; ++sample) {
     const int64_t i = Place(c, m), j = Place(c, n);
     double sum = bias(0, i, j);
@@ -56,9 +56,9 @@ void CheckPointwiseConvolution(Session& session, int number) {
   };
   Array x = batch(from), dx = batch(from), y = batch(to), dy = batch(to), bias = c.New(dtype, {to});
   Array w = c.New(dtype, {to, from, 1, 1}), dw = c.New(dtype, w.sizes);
-  REQUIRE(c.Run("convolution", {&y}, {&x, &w, &bias}, {}));
-  REQUIRE(c.Run("convolution_backward_input", {&dx}, {&dy, &w}, {}));
-  REQUIRE(c.Run("convolution_backward_weight", {&dw}, {&dy, &x}, {}));
+  REQUIRE(c.Run<kernels::Convolution>({.out = &y, .input = &x, .weight = &w, .bias = &bias}));
+  REQUIRE(c.Run<kernels::ConvolutionBackwardInput>({.grad_input = &dx, .grad_out = &dy, .weight = &w}));
+  REQUIRE(c.Run<kernels::ConvolutionBackwardWeight>({.grad_weight = &dw, .grad_out = &dy, .input = &x}));
   for (int sample = 0; sample < 100; ++sample) {
     const int64_t n = Place(c, images), i = Place(c, from), o = Place(c, to), r = Place(c, side), s = Place(c, side);
     double sums[] = {bias(o), 0, 0};
@@ -94,12 +94,12 @@ void CheckWindows(Session& session, int number) {
   };
   Array x = batch(from, side, pointwise), y = batch(to, places, true), addend = batch(to, places, true);
   Array w = c.New(x.dtype, {to, from, taps, taps}), bias = c.New(x.dtype, {to}), scale = c.New(x.dtype, {to});
-  conformance::Attributes attributes;
-  for (const auto& [name, value] : {std::pair{"stride", stride}, {"padding", padding}, {"dilation", dilation}}) {
-    attributes.emplace_back(name, std::vector<vm::Scalar>(2, {.i = value}));
-  }
-  attributes.emplace_back("epilogue", std::vector<vm::Scalar>(1, {.i = NPUKIT_EPILOGUE_RELU}));
-  REQUIRE(c.Run("convolution_with_epilogue", {&y}, {&x, &w, &bias, &scale, &addend}, attributes));
+  REQUIRE(c.Run<kernels::ConvolutionWithEpilogue>(
+      {.out = &y, .input = &x, .weight = &w, .bias = &bias, .scale = &scale, .addend = &addend},
+      {.stride = {stride, stride},
+       .padding = {padding, padding},
+       .dilation = {dilation, dilation},
+       .epilogue = NPUKIT_EPILOGUE_RELU}));
   for (int sample = 0; sample < 100; ++sample) {
     const int64_t n = Place(c, images), o = Place(c, to), r = Place(c, places), s = Place(c, places);
     double sum = 0;

@@ -2,6 +2,8 @@
 
 #include <doctest/doctest.h>
 
+#include <algorithm>
+#include <memory>
 #include <numeric>
 #include <random>
 
@@ -56,13 +58,13 @@ Points Sorted(Points points) {
 }
 
 // Mostly dense maps in one order of dimensions, with some gaps, broadcasts and reversals.
-Trial RandomSpace(Random& random) {
+std::unique_ptr<Trial> RandomSpace(Random& random) {
   Numbers parallel(random() % 4);
   Numbers reduced(random() % 4);
   std::ranges::generate(parallel, [&] { return 1 + random() % 3; });
   std::ranges::generate(reduced, [&] { return random() % 12 == 0 ? 0 : 1 + random() % 3; });
-  Trial trial(parallel, reduced);
-  std::vector<size_t> order(trial.sizes.size());
+  auto trial = std::make_unique<Trial>(parallel, reduced);
+  std::vector<size_t> order(trial->sizes.size());
   std::iota(order.rbegin(), order.rend(), 0);
   if (random() % 2) {
     std::ranges::shuffle(order, random);
@@ -73,9 +75,9 @@ Trial RandomSpace(Random& random) {
     for (const size_t d : order) {
       step += random() % 12 == 0;
       strides[d] = random() % 12 == 0 ? 0 : step;
-      step *= trial.sizes[d];
+      step *= trial->sizes[d];
     }
-    trial.AddMap(strides, map);
+    trial->AddMap(strides, map);
   }
   return trial;
 }
@@ -103,9 +105,10 @@ TEST_CASE("without sorting, every map gives the same values in the same order") 
   for (int seed = 0; seed < kSeeds; ++seed) {
     INFO("seed " << seed);
     Random random(seed);
-    const Trial trial = RandomSpace(random);
-    const MergedSpace space(trial.launch(), kMaps);
-    CHECK(WalksOf(space) == WalksOf(trial.launch()));
+    const auto trial = RandomSpace(random);
+    const npukit_launch launch = trial->launch();
+    const MergedSpace space(launch, kMaps);
+    CHECK(WalksOf(space) == WalksOf(launch));
     CheckNothingIsLeftToMerge(space);
   }
 }
@@ -114,11 +117,12 @@ TEST_CASE("sorting keeps the rows and the elements, and for a scan the order of 
   for (int seed = 0; seed < kSeeds; ++seed) {
     INFO("seed " << seed);
     Random random(seed);
-    const Trial trial = RandomSpace(random);
+    const auto trial = RandomSpace(random);
+    const npukit_launch launch = trial->launch();
     const bool scans = random() % 2;
-    const MergedSpace space = ByFirstMap(trial.launch(), kMaps, scans);
+    const MergedSpace space = ByFirstMap(launch, kMaps, scans);
     const auto [rows, elements] = WalksOf(space);
-    const auto [given_rows, given_elements] = WalksOf(trial.launch());
+    const auto [given_rows, given_elements] = WalksOf(launch);
     CHECK(Sorted(rows) == Sorted(given_rows));
     CHECK(Sorted(elements) == Sorted(given_elements));
     CHECK((!scans || elements == given_elements));

@@ -1,16 +1,17 @@
-"""The vocabulary of formulas. Calling a formula on `Expr`s records the C++ that builds its program."""
+"""The vocabulary of formulas. Tracing one gives the instructions that each of its users passes to `vm::Builder`."""
 
 from __future__ import annotations
 
-import math
+import inspect
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TypeAlias
 
 Operand: TypeAlias = "Expr | float"
 
 
 def _instruction(opcode: str) -> Callable[..., Expr]:
-    return lambda *operands: Expr(f"Apply(NPUKIT_OP_{opcode}, {', '.join(['{}'] * len(operands))})", *operands)
+    return lambda *operands: Expr("apply", *operands, detail=opcode)
 
 
 def _reflected(opcode: str) -> Callable[[Expr, Operand], Expr]:
@@ -18,29 +19,30 @@ def _reflected(opcode: str) -> Callable[[Expr, Operand], Expr]:
 
 
 class Expr:
-    """A value in a program: C++ text with a `{}` for each operand.
+    """A value in a program: an operation of the builder, its operands, and a detail such as the opcode's name.
 
     Operators mean what the instructions of driver.h do, so `/` on integers truncates.
     """
 
-    def __init__(self, template: str, *operands: Operand) -> None:
-        self.template = template
+    def __init__(self, operation: str, *operands: Operand, detail: str | int | None = None) -> None:
+        self.operation = operation
+        self.detail = detail
         self.operands = operands
 
     def __bool__(self) -> bool:
         raise TypeError("A formula cannot branch on a value. Use where(), or a second row with `when`.")
 
-    __neg__, __abs__, __invert__ = _instruction("NEG"), _instruction("ABS"), _instruction("NOT")
-    __add__, __radd__ = _instruction("ADD"), _reflected("ADD")
-    __sub__, __rsub__ = _instruction("SUB"), _reflected("SUB")
-    __mul__, __rmul__ = _instruction("MUL"), _reflected("MUL")
-    __truediv__, __rtruediv__ = _instruction("DIV"), _reflected("DIV")
-    __pow__, __rpow__ = _instruction("POW"), _reflected("POW")
-    __and__, __or__, __xor__ = _instruction("AND"), _instruction("OR"), _instruction("XOR")
-    __lshift__, __rshift__ = _instruction("SHL"), _instruction("SHR")
-    __lt__, __gt__ = _instruction("LT"), _reflected("LT")
-    __le__, __ge__ = _instruction("LE"), _reflected("LE")
-    __eq__, __ne__ = _instruction("EQ"), _instruction("NE")  # type: ignore[assignment]
+    __neg__, __abs__, __invert__ = _instruction("neg"), _instruction("abs"), _instruction("not")
+    __add__, __radd__ = _instruction("add"), _reflected("add")
+    __sub__, __rsub__ = _instruction("sub"), _reflected("sub")
+    __mul__, __rmul__ = _instruction("mul"), _reflected("mul")
+    __truediv__, __rtruediv__ = _instruction("div"), _reflected("div")
+    __pow__, __rpow__ = _instruction("pow"), _reflected("pow")
+    __and__, __or__, __xor__ = _instruction("and"), _instruction("or"), _instruction("xor")
+    __lshift__, __rshift__ = _instruction("shl"), _instruction("shr")
+    __lt__, __gt__ = _instruction("lt"), _reflected("lt")
+    __le__, __ge__ = _instruction("le"), _reflected("le")
+    __eq__, __ne__ = _instruction("eq"), _instruction("ne")  # type: ignore[assignment]
     __hash__ = None  # type: ignore[assignment]
 
 
@@ -48,71 +50,79 @@ class Scalar(Expr):
     """Annotates a parameter that is the op's scalar argument of the same name, and not a tensor."""
 
 
-fma, fmod, where = _instruction("FMA"), _instruction("REM"), _instruction("SELECT")
-minimum, maximum, copysign = _instruction("MIN"), _instruction("MAX"), _instruction("COPYSIGN")
-floor, ceil, trunc, rint = _instruction("FLOOR"), _instruction("CEIL"), _instruction("TRUNC"), _instruction("ROUND")
-sqrt, hypot = _instruction("SQRT"), _instruction("HYPOT")
-exp, exp2, expm1 = _instruction("EXP"), _instruction("EXP2"), _instruction("EXPM1")
-log, log2, log10, log1p = _instruction("LOG"), _instruction("LOG2"), _instruction("LOG10"), _instruction("LOG1P")
-sin, cos, tan = _instruction("SIN"), _instruction("COS"), _instruction("TAN")
-asin, acos, atan, atan2 = _instruction("ASIN"), _instruction("ACOS"), _instruction("ATAN"), _instruction("ATAN2")
-sinh, cosh, tanh = _instruction("SINH"), _instruction("COSH"), _instruction("TANH")
-asinh, acosh, atanh = _instruction("ASINH"), _instruction("ACOSH"), _instruction("ATANH")
-erf, erfc, lgamma = _instruction("ERF"), _instruction("ERFC"), _instruction("LGAMMA")
+fma, fmod, where = _instruction("fma"), _instruction("rem"), _instruction("select")
+minimum, maximum, copysign = _instruction("min"), _instruction("max"), _instruction("copysign")
+floor, ceil, trunc, rint = _instruction("floor"), _instruction("ceil"), _instruction("trunc"), _instruction("round")
+sqrt, hypot = _instruction("sqrt"), _instruction("hypot")
+exp, exp2, expm1 = _instruction("exp"), _instruction("exp2"), _instruction("expm1")
+log, log2, log10, log1p = _instruction("log"), _instruction("log2"), _instruction("log10"), _instruction("log1p")
+sin, cos, tan = _instruction("sin"), _instruction("cos"), _instruction("tan")
+asin, acos, atan, atan2 = _instruction("asin"), _instruction("acos"), _instruction("atan"), _instruction("atan2")
+sinh, cosh, tanh = _instruction("sinh"), _instruction("cosh"), _instruction("tanh")
+asinh, acosh, atanh = _instruction("asinh"), _instruction("acosh"), _instruction("atanh")
+erf, erfc, lgamma = _instruction("erf"), _instruction("erfc"), _instruction("lgamma")
 
 
 def like(number: Operand, x: Expr) -> Expr:
     """The number, in the type of `x`."""
-    return Expr("k.code.Cast({}, {}.type())", number, x)
+    return Expr("like", number, x)
 
 
 def rounded(x: Expr) -> Expr:
     """As it would be after a store in the op's dtype."""
-    return Expr("cast({}, k.dtype)", x)
+    return Expr("rounded", x)
 
 
-def _across(method: str, combine: str) -> Callable[[Expr], Expr]:
-    return lambda x: Expr(f"k.code.{method}(NPUKIT_{combine}, {{}})", x)
+def _across(operation: str, combine: str) -> Callable[[Expr], Expr]:
+    return lambda x: Expr(operation, x, detail=combine)
 
 
-row_sum, row_product = _across("Reduce", "SUM"), _across("Reduce", "PRODUCT")
-row_min, row_max = _across("Reduce", "LEAST"), _across("Reduce", "GREATEST")
-running_sum, running_product = _across("Scan", "SUM"), _across("Scan", "PRODUCT")
-running_min, running_max = _across("Scan", "LEAST"), _across("Scan", "GREATEST")
+row_sum, row_product = _across("reduce", "sum"), _across("reduce", "product")
+row_min, row_max = _across("reduce", "least"), _across("reduce", "greatest")
+row_argmin, row_argmax = _across("arg_reduce", "least"), _across("arg_reduce", "greatest")
+running_sum, running_product = _across("scan", "sum"), _across("scan", "product")
+running_min, running_max = _across("scan", "least"), _across("scan", "greatest")
 
 
 def row_size() -> Expr:
-    return Expr("k.RowSize()")
+    return Expr("row_size")
 
 
-def row_argmin(x: Expr) -> Expr:
-    return Expr("k.code.ArgReduce(NPUKIT_LEAST, {}, k.RowIndex())", x)
+@dataclass(frozen=True)
+class Operation:
+    """One line of a traced formula. An operand is the name of an earlier line's result, or a literal."""
+
+    result: str
+    name: str
+    detail: str | int | None
+    operands: tuple[str | float, ...]
 
 
-def row_argmax(x: Expr) -> Expr:
-    return Expr("k.code.ArgReduce(NPUKIT_GREATEST, {}, k.RowIndex())", x)
+@dataclass(frozen=True)
+class Trace:
+    """A formula as a straight line of operations, in which each distinct expression is computed once."""
+
+    operations: list[Operation]
+    results: list[str | float]
 
 
-def literal(number: float) -> str:
-    if isinstance(number, bool):
-        return str(number).lower()
-    if math.isnan(number):
-        return "double(NAN)"
-    return repr(number).replace("inf", "double(INFINITY)")
+def trace(formula: Callable[..., Expr | tuple[Expr, ...]]) -> Trace:
+    """Calls the formula. Its parameter i is the operation "parameter" with the detail i, placed at its first use."""
+    operations: dict[str, Operation] = {}
+    visited: dict[int, str] = {}
 
-
-def render(results: tuple[Operand, ...]) -> tuple[list[str], list[str]]:
-    """C++ statements that compute each distinct expression once, and the names of the results."""
-    names: dict[str, str] = {}
-    seen: dict[int, str] = {}
-
-    def visit(node: Operand) -> str:
+    def visit(node: Operand) -> str | float:
         if not isinstance(node, Expr):
-            return literal(node)
-        if id(node) not in seen:
-            text = node.template.format(*map(visit, node.operands))
-            seen[id(node)] = names.setdefault(text, f"v{len(names)}")
-        return seen[id(node)]
+            return node
+        if id(node) not in visited:
+            operands = tuple(map(visit, node.operands))
+            key = repr((node.operation, node.detail, operands))  # As numbers, 1 would equal 1.0, and 0.0 equal -0.0.
+            if key not in operations:
+                operations[key] = Operation(f"v{len(operations)}", node.operation, node.detail, operands)
+            visited[id(node)] = operations[key].result
+        return visited[id(node)]
 
-    outputs = [visit(result) for result in results]
-    return [f"const Value {name} = {text};" for text, name in names.items()], outputs
+    count = len(inspect.signature(formula).parameters)
+    outcome = formula(*(Expr("parameter", detail=i) for i in range(count)))
+    results = [visit(result) for result in (outcome if isinstance(outcome, tuple) else (outcome,))]
+    return Trace(list(operations.values()), results)

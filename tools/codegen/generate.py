@@ -1,7 +1,9 @@
-"""Joins the op table with torch's schemas, and writes the dispatcher's entries: generate.py HEADER SOURCE..."""
+"""Joins the op table with torch's schemas: generate.py FORMULAS FOREACH HEADER SOURCE...
+
+HEADER and the SOURCEs get the dispatcher's entries. export.py writes FORMULAS, and foreach.py writes FOREACH.
+"""
 
 import importlib
-import inspect
 import pkgutil
 import sys
 from collections.abc import Iterator, Sequence
@@ -17,10 +19,9 @@ from torchgen.gen import get_grouped_native_functions, parse_native_yaml
 from torchgen.model import DeviceCheckType, NativeFunction, NativeFunctionsGroup, OptionalType, SchemaKind
 
 from core.aten import table
-from tools.codegen.formula import Expr, Scalar, literal, render
+from tools.codegen import export, foreach
+from tools.codegen.cpp import NOTICE, literal, render
 from tools.codegen.rows import TABLE, FormulaRow, KernelRow
-
-NOTICE = "// Generated from core/aten/table by tools/codegen. Do not edit."
 
 
 @dataclass
@@ -142,21 +143,19 @@ def condition(f: NativeFunction, row: FormulaRow, last: str) -> str:
     return " && ".join(f"({test})" for test in [*tests, last])
 
 
-def trace(f: NativeFunction, row: FormulaRow) -> list[str]:
+def launch(f: NativeFunction, row: FormulaRow) -> list[str]:
     """The statements that build and launch one formula's program."""
     types = {argument.name: argument.type for argument in f.func.arguments.flat_all}
     tensors = (name for name, kind in types.items() if kind.is_tensor_like())
-    leaves = []
-    for i, (name, parameter) in enumerate(inspect.signature(row.formula).parameters.items()):
-        if parameter.annotation is Scalar:
-            name = name.rstrip("_")  # As in min_, which would hide a builtin, and lambda_.
-            leaves.append(Expr(f"k.Parameter({name}{'.value()' if isinstance(types[name], OptionalType) else ''})"))
+    sources = []
+    for i, scalar in enumerate(row.parameters()):
+        if scalar:
+            sources.append(f"k.Parameter({scalar}{'.value()' if isinstance(types[scalar], OptionalType) else ''})")
         elif row.kind == "Pointwise":
-            leaves.append(Expr(f"k.Input({i}, {literal(row.exact_scalars)})"))
+            sources.append(f"k.Input({i}, {literal(row.exact_scalars)})")
         else:
-            leaves.append(Expr(f"k.Input({next(tensors)})"))
-    result = row.formula(*leaves)
-    statements, results = render(result if isinstance(result, tuple) else (result,))
+            sources.append(f"k.Input({next(tensors)})")
+    statements, results = render(row.formula, sources)
     if row.kind == "Pointwise":
         return [*statements, f"return k.Finish({{{', '.join(results)}}});"]
     return [*statements, *(f"k.Output(outputs[{i}], {name});" for i, name in enumerate(results)), "return k.Launch();"]
@@ -169,7 +168,7 @@ def formula_unit(f: NativeFunction, group: NativeFunctionsGroup | None, rows: li
     for row in (row for row in rows if row.simple):
         inputs = f"{{{', '.join(tensors)}}}"
         body += [f"if ({condition(f, row, f'AreAlike(outputs, {inputs})')}) {{", f"  Pointwise k(outputs, {inputs});"]
-        body += [*(f"  {line}" for line in trace(f, row)), "}"]
+        body += [*(f"  {line}" for line in launch(f, row)), "}"]
     if group and group.structured:
         body += call_meta(unit, group)
     else:
@@ -183,7 +182,7 @@ def formula_unit(f: NativeFunction, group: NativeFunctionsGroup | None, rows: li
         body.append(f"Rowwise k({tensors[0]}, {dims}, {typed}.scalar_type());")
     for row in rows:
         dtypes = f"vm::Bit(k.dtype) & ({' | '.join(f'vm::{name}' for name in sorted(row.dtypes))})"
-        body += [f"if ({condition(f, row, dtypes)}) {{", *(f"  {line}" for line in trace(f, row)), "}"]
+        body += [f"if ({condition(f, row, dtypes)}) {{", *(f"  {line}" for line in launch(f, row)), "}"]
     variants = [v for v in group.functions() if "generated" not in v.tags] if group else [f]
     add_variants(unit, variants, [*body, "DeclineDType(k.dtype);"])
     return unit
@@ -243,15 +242,21 @@ def kernel_unit(f: NativeFunction, group: NativeFunctionsGroup | None, row: Kern
     return unit
 
 
-def units() -> Iterator[Unit]:
+def load_table() -> None:
     for module in pkgutil.iter_modules(table.__path__):
         importlib.import_module(f"{table.__name__}.{module.name}")
+
+
+def read_schemas() -> dict[str, NativeFunction]:
     schemas = Path(torchgen.__file__).parent / "packaged/ATen/native"
     parsed = parse_native_yaml(str(schemas / "native_functions.yaml"), str(schemas / "tags.yaml")).native_functions
-    functions = {str(f.func.name): f for f in parsed}
+    return {str(f.func.name): f for f in parsed}
+
+
+def units(functions: dict[str, NativeFunction]) -> Iterator[Unit]:
     groups = {
         str(f.func.name): group
-        for group in get_grouped_native_functions(parsed)
+        for group in get_grouped_native_functions(list(functions.values()))
         if isinstance(group, NativeFunctionsGroup)
         for f in group.functions()
     }
@@ -291,8 +296,12 @@ def write_source(path: Path, share: list[Unit]) -> None:
     path.write_text("\n".join([*lines, "}", "}"]) + "\n")
 
 
-def main(header: str, *sources: str) -> None:
-    everything = list(units())
+def main(formulas: str, foreach_source: str, header: str, *sources: str) -> None:
+    load_table()
+    functions = read_schemas()
+    everything = list(units(functions))
+    export.write(Path(formulas), functions)
+    foreach.write(Path(foreach_source), functions)
     write_header(Path(header), everything)
     # Neighbours stay together, since they share signatures, and so that a new row recompiles little.
     each = -(-len(everything) // len(sources))

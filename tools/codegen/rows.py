@@ -3,13 +3,16 @@
 A row names one overload, such as `add.Tensor`. The functional, in-place and `out=` forms of a formula or of a
 structured op all come from that one row. Several formulas may serve one op: the first whose dtypes and `when` fit
 the call runs, and a call that none fits takes the CPU fallback.
+
+A pointwise formula also serves the op's `_foreach_` forms (foreach.py) and `torch.compile` (export.py).
 """
 
+import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, TypeVar
 
-from tools.codegen.formula import Expr
+from tools.codegen.formula import Expr, Scalar
 
 # Sets of dtypes, by their names in core/vm/dtype.h.
 BOOLS = frozenset({"kBools"})
@@ -34,6 +37,14 @@ class FormulaRow:
     exact_scalars: bool = False
     simple: bool = False
     in_output_dtype: bool = False
+    inputs: tuple[str, ...] = ()
+    foreach: bool = True
+
+    def parameters(self) -> list[str | None]:
+        """For each parameter of the formula, the name of the op's scalar argument, or None if it is a tensor."""
+        signature = inspect.signature(self.formula)
+        # The underscore of min_ and lambda_ only keeps them apart from Python's own names.
+        return [name.rstrip("_") if p.annotation is Scalar else None for name, p in signature.parameters.items()]
 
 
 @dataclass(frozen=True)
@@ -64,6 +75,8 @@ def pointwise(
     result: Result = "same",
     exact_scalars: bool = False,
     simple: bool = False,
+    inputs: str = "",
+    foreach: bool = True,
 ) -> Callable[[F], F]:
     """A formula for each element. Its parameters are the inputs of the op's TensorIterator, and then its `Scalar`s.
 
@@ -75,10 +88,23 @@ def pointwise(
         exact_scalars: A Python number beside a half tensor keeps the digits of a float32.
         simple: For floats that are alike in dtype and layout, torch's meta() refuses nothing and gives one more like
             them. Such a call skips it, which saves a small op a fifth of its time.
+        inputs: The arguments that the TensorIterator takes, apart by spaces, if not the op's tensors in order.
+        foreach: Whether it serves the op's `_foreach_` forms. If no formula does, they run a tensor at a time.
     """
 
     def add(formula: F) -> F:
-        _add(aten, FormulaRow("Pointwise", formula, dtypes, when or {}, result, exact_scalars, simple))
+        row = FormulaRow(
+            "Pointwise",
+            formula,
+            dtypes,
+            when or {},
+            result,
+            exact_scalars,
+            simple,
+            inputs=tuple(inputs.split()),
+            foreach=foreach,
+        )
+        _add(aten, row)
         return formula
 
     return add

@@ -5,6 +5,7 @@
 
 #include "core/aten/launch/fallback.h"
 #include "core/aten/ops/common.h"
+#include "core/aten/ops/foreach_formulas.h"
 
 namespace npukit::aten {
 namespace {
@@ -94,51 +95,31 @@ bool AreIndependent(const Lists& lists, const Tensor& single) {
   return true;
 }
 
-// The arguments of a _foreach_ op, in order. Those that the call lacks are empty.
-using Arguments = std::array<Value, 4>;
-using Formula = std::function<Value(const Arguments& x)>;
+// These two are kernels in the op table, and so have no formula there.
+Value ZeroFormula(const ForeachOperands& operands) { return operands.code.Cast(0, operands.values[0].type()); }
+Value CopyFormula(const ForeachOperands& operands) { return operands.values[1]; }
 
-Value Lerp(const Arguments& x) {
-  const Value near = abs(x[2]) < 0.5, weight = where(near, x[2], x[2] - 1), gap = x[1] - x[0];
-  return fma(weight, gap, where(near, x[0], x[1]));
-}
-
-const std::map<std::string, Formula>& Formulas() {
-  static const auto formulas = [] {
-    std::map<std::string, Formula> all = {
-        {"add", [](const Arguments& x) { return x[2] ? fma(x[1], x[2], x[0]) : x[0] + x[1]; }},
-        {"sub", [](const Arguments& x) { return x[2] ? fma(x[1], -x[2], x[0]) : x[0] - x[1]; }},
-        {"addcmul", [](const Arguments& x) { return x[0] + x[3] * x[1] * x[2]; }},
-        {"addcdiv", [](const Arguments& x) { return x[0] + x[3] * x[1] / x[2]; }},
-        {"lerp", Lerp},
-        {"reciprocal", [](const Arguments& x) { return 1 / x[0]; }},
-        {"rsqrt", [](const Arguments& x) { return 1 / sqrt(x[0]); }},
-        {"sigmoid", [](const Arguments& x) { return 1 / (1 + exp(-x[0])); }},
-        {"frac", [](const Arguments& x) { return x[0] - vm::Apply(NPUKIT_OP_TRUNC, x[0]); }},
-        {"sign", [](const Arguments& x) { return where(x[0] < 0, -1, x[0] > 0); }},
-        {"zero", [](const Arguments& x) { return x[0].builder->Cast(0, x[0].type()); }},
-        {"copy", [](const Arguments& x) { return x[1]; }},
-    };
-    const auto instruction = [](int op) {
-      return [op](const Arguments& x) { return vm::Apply(vm::Opcode(op), x[0], x[1]); };
-    };
-    for (int op = NPUKIT_OP_FLOOR; op <= NPUKIT_OP_LGAMMA; ++op)
-      all[std::string(vm::kOpcodes[op].name)] = instruction(op);
-    for (const int op : {NPUKIT_OP_NEG, NPUKIT_OP_ABS, NPUKIT_OP_MUL, NPUKIT_OP_DIV}) {
-      all[std::string(vm::kOpcodes[op].name)] = instruction(op);
-    }
-    all["maximum"] = all["clamp_min"] = instruction(NPUKIT_OP_MAX);
-    all["minimum"] = all["clamp_max"] = instruction(NPUKIT_OP_MIN);
-    return all;
-  }();
-  return formulas;
+// Of the overload of `_foreach_NAME` or `_foreach_NAME_`, or null if torch's composite is to serve it.
+ForeachFormula FormulaOf(const std::string& name, const std::string& overload, bool in_place) {
+  // The composites of their functional forms call the in-place ones.
+  if (name == "zero" && in_place) {
+    return ZeroFormula;
+  }
+  if (name == "copy" && in_place) {
+    return CopyFormula;
+  }
+  // The tensor of these holds a number for each position, on the CPU.
+  if (name.starts_with("addc") && overload == "Tensor") {
+    return nullptr;
+  }
+  return FindForeachFormula(name, overload);
 }
 
 // Serves floats that are alike. Torch's composite serves the rest a tensor at a time, and knows the errors.
 class Foreach : public c10::OperatorKernel {
  public:
   // With no formula, it is the norm.
-  Foreach(runtime::Name& name, Formula formula) : name_(name), formula_(std::move(formula)) {}
+  Foreach(runtime::Name& name, ForeachFormula formula) : name_(name), formula_(formula) {}
 
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet, Stack* stack) const {
     const auto arguments = std::span(*stack).last(op.schema().arguments().size());
@@ -212,8 +193,9 @@ class Foreach : public c10::OperatorKernel {
     return !in_place || AreIndependent(lists, single) ? lists : Lists();
   }
 
-  static Arguments Read(const Strand& strand, std::span<const c10::IValue> arguments, size_t i) {
-    Arguments x;
+  static ForeachOperands Read(const Strand& strand, std::span<const c10::IValue> arguments, size_t i) {
+    ForeachOperands operands = {strand.k.code, DTypeOf(arguments[0].toListRef()[i].toTensor().scalar_type()), {}};
+    auto& x = operands.values;
     for (size_t a = 0; a < arguments.size(); ++a) {
       const bool listed = arguments[a].isList();
       const c10::IValue value = listed ? arguments[a].toListRef()[i] : arguments[a];
@@ -223,17 +205,16 @@ class Foreach : public c10::OperatorKernel {
         x[a] = strand.k.Real(value.toScalar().toDouble(), x[0].type());
       }
     }
-    return x;
+    return operands;
   }
 
   static Value Norm(const Strand& strand, const Tensor& tensor, const Scalar& order) {
-    const Value x = strand.Load(tensor);
-    if (order.equal(2)) return sqrt(strand.k.Sum(x * x));
-    return strand.k.code.Reduce(order.equal(1) ? NPUKIT_SUM : NPUKIT_GREATEST, abs(x));
+    const ForeachFormula norm = FindNormFormula(order.toDouble());
+    return norm({strand.k.code, DTypeOf(tensor.scalar_type()), {strand.Load(tensor)}});
   }
 
   runtime::Name& name_;
-  const Formula formula_;
+  const ForeachFormula formula_;
 };
 
 void CheckSingle(const Tensor& tensor, const char* name, ScalarType type) {
@@ -282,16 +263,16 @@ Tensor& UpdateScale(Tensor& scale, Tensor& successes, const Tensor& found_inf, d
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   constexpr std::string_view kPrefix = "aten::_foreach_";
   for (const c10::OperatorName& op : c10::Dispatcher::singleton().getAllOpNames()) {
-    if (!op.name.starts_with(kPrefix) || op.overload_name.ends_with("out")) continue;
-    const std::string base = op.name.substr(kPrefix.size(), op.name.size() - kPrefix.size() - op.name.ends_with('_'));
-    const auto formula = Formulas().find(base);
-    if (formula == Formulas().end() && base != "norm") continue;
-    // The tensor of these holds a number for each position, on the CPU.
-    if (base.starts_with("addc") && op.overload_name == "Tensor") continue;
-    // The composites of these call the in-place forms.
-    if ((base == "zero" || base == "copy") && !op.name.ends_with('_')) continue;
-    auto kernel =
-        std::make_unique<Foreach>(runtime::Intern("_foreach_" + base), base == "norm" ? Formula() : formula->second);
+    if (!op.name.starts_with(kPrefix) || op.overload_name.ends_with("out")) {
+      continue;
+    }
+    const bool in_place = op.name.ends_with('_');
+    const std::string base = op.name.substr(kPrefix.size(), op.name.size() - kPrefix.size() - in_place);
+    const ForeachFormula formula = FormulaOf(base, op.overload_name, in_place);
+    if (!formula && base != "norm") {
+      continue;
+    }
+    auto kernel = std::make_unique<Foreach>(runtime::Intern("_foreach_" + base), formula);
     m.impl(c10::toString(op).c_str(), torch::CppFunction::makeFromBoxedFunctor(std::move(kernel)));
   }
 }

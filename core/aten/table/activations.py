@@ -12,12 +12,12 @@ def relu(x):
     return f.maximum(x, 0)
 
 
-@pointwise(NUMBERS, "threshold")
+@pointwise(NUMBERS, "threshold", inputs="self self")
 def threshold_forward(x, _, threshold: Scalar, value: Scalar):
     return where(x <= threshold, value, x)
 
 
-@pointwise(NUMBERS)
+@pointwise(NUMBERS, inputs="self grad_output")
 def threshold_backward(x, grad, threshold: Scalar):
     return where(x <= threshold, 0, grad)
 
@@ -27,7 +27,7 @@ def leaky_relu(x, negative_slope: Scalar):
     return where(x > 0, x, x * negative_slope)
 
 
-@pointwise(FLOATS)
+@pointwise(FLOATS, inputs="self grad_output")
 def leaky_relu_backward(x, grad, negative_slope: Scalar):
     return where(x > 0, grad, grad * negative_slope)
 

@@ -23,7 +23,7 @@ ELEMENTARY = "sqrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos ata
 for name in f"{ELEMENTARY} erf erfc lgamma floor ceil trunc".split():
     pointwise(FLOATS, name, simple=True)(unary(getattr(f, name)))
 for name in ("eq", "ne", "lt", "le", "gt", "ge"):
-    pointwise(ALL, f"{name}.Tensor {name}.Scalar")(binary(getattr(operator, name)))
+    pointwise(ALL, f"{name}.Tensor {name}.Scalar", inputs="self other")(binary(getattr(operator, name)))
 for name, function in (("and", operator.and_), ("or", operator.or_), ("xor", operator.xor)):
     pointwise(BOOLS | INTEGERS, f"bitwise_{name}.Tensor")(binary(function))
 
@@ -41,7 +41,7 @@ pointwise(NUMBERS, "sub.Tensor", when={"alpha": 1}, exact_scalars=True, simple=T
 pointwise(ALL, "mul.Tensor", exact_scalars=True, simple=True)(binary(operator.mul))
 pointwise(FLOATS, "div.Tensor", exact_scalars=True, simple=True)(binary(operator.truediv))
 pointwise(NUMBERS, "fmod.Tensor")(binary(f.fmod))
-pointwise(NUMBERS, "pow.Tensor_Tensor")(binary(operator.pow))
+pointwise(NUMBERS, "pow.Tensor_Tensor", foreach=False)(binary(operator.pow))
 pointwise(ALL, "maximum clamp_min.Tensor")(binary(f.maximum))
 pointwise(ALL, "minimum clamp_max.Tensor")(binary(f.minimum))
 pointwise(FLOATS, "atan2")(binary(f.atan2))
@@ -152,7 +152,8 @@ for power, shortcut in POWERS.items():
     pointwise(FLOATS, "pow.Tensor_Scalar", when={"exponent": power}, simple=True)(shortcut)
 
 
-@pointwise(ALL, "pow.Tensor_Scalar")
+# `_foreach_pow` runs a tensor at a time, so that each exponent gets its shortcut.
+@pointwise(ALL, "pow.Tensor_Scalar", foreach=False)
 def power_of(x, exponent: Scalar):
     return x**exponent
 
@@ -160,9 +161,12 @@ def power_of(x, exponent: Scalar):
 # Signs and limits.
 
 
-@pointwise(ALL, "sign sgn")
+pointwise(BOOLS, "sign sgn")(lambda x: x)
+
+
+@pointwise(NUMBERS, "sign sgn")
 def sign(x):
-    return f.like((x > 0) - (x < 0), x)
+    return where(x < 0, -1, f.like(x > 0, x))
 
 
 @pointwise(FLOATS)

@@ -1,4 +1,4 @@
-// What the code that a compiler generates calls: programs given as text, and allocation without the dispatcher.
+// What the code that a compiler generates calls: serialized programs, and allocation without the dispatcher.
 #include <torch/csrc/Dtype.h>
 #include <torch/csrc/Exceptions.h>
 #include <torch/csrc/autograd/python_variable.h>
@@ -6,7 +6,7 @@
 #include "core/aten/compiled.h"
 #include "core/aten/launch/op_scope.h"
 #include "core/vm/fixed_vector.h"
-#include "core/vm/parser.h"
+#include "core/vm/serialization.h"
 
 namespace py = pybind11;
 
@@ -21,11 +21,11 @@ void AppendIntegers(const py::tuple& tuple, Integers& integers) {
 
 class Program {
  public:
-  Program(const std::string& name, c10::DeviceIndex device, std::string_view text,
+  Program(const std::string& name, c10::DeviceIndex device, const py::bytes& serialized,
           const std::vector<std::string>& messages, py::object otherwise)
       : name_(runtime::Intern(name)), device_(device), otherwise_(std::move(otherwise)) {
     vm::Builder builder;
-    vm::Parse(text, builder);
+    vm::Deserialize(std::string_view(serialized), builder);
     program_ = builder.program();
     const std::string error = vm::Verify(program_);
     TORCH_CHECK_VALUE(error.empty(), "The program ", name, " is malformed: ", error);
@@ -109,7 +109,7 @@ Tensor Allocate(py::tuple sizes, py::tuple strides, at::ScalarType type, c10::De
 
 void BindCompiled(py::module_& m) {
   py::class_<Program>(m, "Program")
-      .def(py::init<const std::string&, c10::DeviceIndex, std::string_view, const std::vector<std::string>&,
+      .def(py::init<const std::string&, c10::DeviceIndex, const py::bytes&, const std::vector<std::string>&,
                     py::object>())
       .def("__call__", &Program::Call);
   m.def("allocate", Allocate);

@@ -5,7 +5,7 @@ import torch
 
 class Program:
     def __init__(
-        self, name: str, device: int, text: str, messages: Sequence[str], otherwise: Callable[[str], Any], /
+        self, name: str, device: int, serialized: bytes, messages: Sequence[str], otherwise: Callable[[str], Any], /
     ) -> None: ...
     def __call__(self, *arguments: tuple[Any, ...]) -> None: ...
 

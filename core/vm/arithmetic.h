@@ -5,7 +5,7 @@
 
 namespace npukit::vm {
 
-// Any instruction from NEG to COPYSIGN. `type` is that of the arguments, a SELECT's condition aside. An integer
+// Any opcode that IsArithmetic. `type` is that of the arguments, a SELECT's condition aside. An integer
 // division by zero gives 0; reporting it is up to the caller.
 Scalar Evaluate(Opcode op, DType type, Scalar a, Scalar b = {}, Scalar c = {});
 

@@ -1,7 +1,6 @@
 #include "core/vm/builder.h"
 
 #include <algorithm>
-#include <stdexcept>
 
 namespace npukit::vm {
 namespace {
@@ -22,12 +21,17 @@ Value Combinable(npukit_combine combine, Value value) {
 }  // namespace
 
 Instruction& Builder::Begin(Opcode op, DType dtype, Value a, Value b, Value c, int mode) {
-  if (instructions_.size() == NPUKIT_MAX_INSTRUCTIONS) {
-    throw std::length_error("a program has at most " + std::to_string(NPUKIT_MAX_INSTRUCTIONS) + " instructions");
+  if (instructions_.size() == capacity_) {
+    throw CapacityError("a program has at most " + std::to_string(capacity_) + " instructions");
   }
   Instruction& instruction = instructions_.emplace_back();
-  instruction.opcode = op, instruction.dtype = dtype, instruction.scope = NPUKIT_UNIFORM, instruction.mode = mode;
-  instruction.args[0] = a.id, instruction.args[1] = b.id, instruction.args[2] = c.id;
+  instruction.opcode = op;
+  instruction.dtype = dtype;
+  instruction.scope = NPUKIT_UNIFORM;
+  instruction.mode = mode;
+  instruction.args[0] = a.id;
+  instruction.args[1] = b.id;
+  instruction.args[2] = c.id;
   return instruction;
 }
 
@@ -139,6 +143,11 @@ Value Builder::Scan(npukit_combine combine, Value value) {
 
 Value Builder::Philox(Value seed, Value offset, Value index) {
   return Emit(NPUKIT_OP_PHILOX, NPUKIT_INT32, seed, offset, index);
+}
+
+Value Builder::Call(int function, DType type, Value a, Value b, Value c) {
+  Begin(kCallOpcode, type, a, b, c).slot = function;
+  return End();
 }
 
 npukit_program Builder::program() const {

@@ -3,6 +3,7 @@
 
 #include <concepts>
 #include <memory_resource>
+#include <stdexcept>
 #include <vector>
 
 #include "core/vm/program.h"
@@ -44,11 +45,21 @@ struct Access {
   Value predicate = {};
 };
 
+// A builder was given an instruction beyond its capacity.
+struct CapacityError : std::length_error {
+  using std::length_error::length_error;
+};
+
 // Works out scopes, phases and casts. It allocates nothing for a small program, so eager ops build theirs on every
 // call. It checks nothing: that is the verifier's job.
 class Builder {
  public:
-  Builder() { instructions_.reserve(kInlineInstructions); }
+  // Every position that an argument can name.
+  static constexpr size_t kLargestCapacity = NPUKIT_NO_VALUE;
+
+  Builder() : Builder(NPUKIT_MAX_INSTRUCTIONS) {}
+  // A compiler asks for more than a driver takes, since its passes will shorten the program.
+  explicit Builder(size_t capacity) : capacity_(capacity) { instructions_.reserve(kInlineInstructions); }
   Builder(const Builder&) = delete;
 
   // Appends `instruction` as it is, but for its phase and, if that is too coarse, its scope.
@@ -66,7 +77,7 @@ class Builder {
   // Emits nothing if the value is a `dtype` already.
   Value Cast(const Operand& value, DType dtype);
   Value Bitcast(Value value);
-  // Any instruction from NEG to COPYSIGN, with its arguments cast to the narrowest type that suits it and them.
+  // Any opcode that IsArithmetic, with its arguments cast to the narrowest type that suits it and them.
   Value Apply(Opcode op, const Operand& a, const Operand& b = {}, const Operand& c = {});
 
   Value Reduce(npukit_combine combine, Value value);
@@ -74,6 +85,8 @@ class Builder {
   Value Welford(Value value);
   Value Scan(npukit_combine combine, Value value);
   Value Philox(Value seed, Value offset, Value index);
+  // See kCallOpcode.
+  Value Call(int function, DType type, Value a, Value b = {}, Value c = {});
 
   // Valid until the next change.
   npukit_program program() const;
@@ -91,7 +104,10 @@ class Builder {
   alignas(Instruction) std::byte storage_[kInlineInstructions * sizeof(Instruction)];
   std::pmr::monotonic_buffer_resource arena_{storage_, sizeof storage_};
   std::pmr::vector<Instruction> instructions_{&arena_};
-  uint32_t buffers_ = 0, maps_ = 0, scalars_ = 0;
+  size_t capacity_;
+  uint32_t buffers_ = 0;
+  uint32_t maps_ = 0;
+  uint32_t scalars_ = 0;
 };
 
 inline DType Value::type() const { return ValueType((*builder)[id].dtype); }

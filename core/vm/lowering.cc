@@ -1,5 +1,7 @@
 #include "core/vm/lowering.h"
 
+#include "core/vm/rewriter.h"
+
 namespace npukit::vm {
 namespace {
 
@@ -17,30 +19,16 @@ Value Welford(Builder& b, Value x) {
 
 }  // namespace
 
-std::vector<bool> FindLive(std::span<const Instruction> code) {
-  std::vector<bool> live(code.size());
-  for (int id = int(code.size()) - 1; id >= 0; --id) {
-    live[id] = live[id] || HasEffect(code[id].opcode);
-    for (int i = 0; live[id] && i < 3; ++i) {
-      if (HasArg(code[id], i)) live[code[id].args[i]] = true;
-    }
-  }
-  return live;
-}
-
 void ExpandCompoundReductions(const npukit_program& program, Builder& out) {
-  std::vector<Value> values;
-  for (Instruction instruction : Instructions(program)) {
-    const auto arg = [&](int i) { return values[instruction.args[i]]; };
+  Rewriter rewriter(out);
+  for (const Instruction& instruction : Instructions(program)) {
+    const auto arg = [&](int i) { return rewriter.ValueOf(instruction.args[i]); };
     if (instruction.opcode == NPUKIT_OP_ARG_REDUCE) {
-      values.push_back(ArgReduce(out, npukit_combine(instruction.mode), arg(0), arg(1)));
+      rewriter.Replace(ArgReduce(out, npukit_combine(instruction.mode), arg(0), arg(1)));
     } else if (instruction.opcode == NPUKIT_OP_WELFORD) {
-      values.push_back(Welford(out, arg(0)));
+      rewriter.Replace(Welford(out, arg(0)));
     } else {
-      for (int i = 0; i < 3; ++i) {
-        if (HasArg(instruction, i)) instruction.args[i] = arg(i).id;
-      }
-      values.push_back(out.Append(instruction));
+      rewriter.Keep(instruction);
     }
   }
 }

@@ -1,11 +1,9 @@
 #pragma once
 
 #include "core/vm/builder.h"
+#include "core/vm/dead_code.h"
 
 namespace npukit::vm {
-
-// Which instructions have an effect, or lead to one.
-std::vector<bool> FindLive(std::span<const Instruction> code);
 
 // Writes `program` into an empty `out`, with each ARG_REDUCE and WELFORD as two phases of plain REDUCE. For a driver
 // to which a second pass over a row costs less than a wider accumulator.

@@ -19,6 +19,13 @@ std::string Literal(DType type, Scalar value) {
 void PrintOperands(std::ostream& out, const Instruction& instruction) {
   const int op = instruction.opcode;
   const auto value = [&](int i) { return "%" + std::to_string(instruction.args[i]); };
+  if (op == kCallOpcode) {
+    out << " f" << instruction.slot;
+    for (int i = 0; i < 3 && HasArg(instruction, i); ++i) {
+      out << ", " << value(i);
+    }
+    return;
+  }
   if (op == NPUKIT_OP_CONSTANT) out << " " << Literal(DType(instruction.dtype), instruction.immediate);
   if (op == NPUKIT_OP_SCALAR) out << " s" << instruction.slot;
   if (op == NPUKIT_OP_INDEX) out << " m" << instruction.map;

@@ -12,39 +12,111 @@ namespace npukit::vm {
 using Instruction = npukit_instruction;
 using Opcode = npukit_opcode;
 
-struct OpcodeInfo {
-  std::string_view name;
-  int arity;       // Arguments that are required.
-  uint32_t types;  // For the result; for a comparison, the arguments.
+enum class OpcodeKind : uint8_t {
+  kUniform,     // A constant, or one of the launch's scalars.
+  kIndex,       // The value of a map.
+  kLoad,        // Reads memory.
+  kWrite,       // Writes memory, and defines no value.
+  kCheck,       // Is there to raise a fault.
+  kConversion,  // From one type to another.
+  kArithmetic,  // An exact or correctly rounded function of its arguments.
+  kElementary,  // A function that a driver may approximate, such as exp.
+  kComparison,  // Gives a bool.
+  kReduction,   // From the elements of a row to one value.
+  kScan,        // From the elements of a row to a running total.
+  kRandom,      // Counter-based random bits.
+  kCall,        // See kCallOpcode.
 };
 
-// In the order of npukit_opcode.
-// clang-format off
-inline constexpr OpcodeInfo kOpcodes[NPUKIT_OPCODE_COUNT] = {
-    {"constant", 0, kAllDTypes}, {"scalar", 0, kAllDTypes}, {"index", 0, kIntegers},
-    {"load", 0, kAllDTypes}, {"store", 1, kAllDTypes}, {"atomic", 1, kAllDTypes},
-    {"check_index", 2, kBools}, {"assert", 1, kBools},
-    {"cast", 1, kAllDTypes}, {"bitcast", 1, kNumbers},
-    {"neg", 1, kNumbers}, {"abs", 1, kNumbers}, {"add", 2, kNumbers}, {"sub", 2, kNumbers}, {"mul", 2, kNumbers},
-    {"div", 2, kNumbers}, {"rem", 2, kNumbers}, {"pow", 2, kNumbers}, {"fma", 3, kNumbers},
-    {"min", 2, kAllDTypes}, {"max", 2, kAllDTypes},
-    {"eq", 2, kAllDTypes}, {"ne", 2, kAllDTypes}, {"lt", 2, kAllDTypes}, {"le", 2, kAllDTypes},
-    {"select", 3, kAllDTypes},
-    {"not", 1, kBools | kIntegers}, {"and", 2, kBools | kIntegers}, {"or", 2, kBools | kIntegers},
-    {"xor", 2, kBools | kIntegers}, {"shl", 2, kIntegers}, {"shr", 2, kIntegers},
-    {"floor", 1, kFloats}, {"ceil", 1, kFloats}, {"trunc", 1, kFloats}, {"round", 1, kFloats}, {"sqrt", 1, kFloats},
-    {"exp", 1, kFloats}, {"exp2", 1, kFloats}, {"expm1", 1, kFloats},
-    {"log", 1, kFloats}, {"log2", 1, kFloats}, {"log10", 1, kFloats}, {"log1p", 1, kFloats},
-    {"sin", 1, kFloats}, {"cos", 1, kFloats}, {"tan", 1, kFloats},
-    {"asin", 1, kFloats}, {"acos", 1, kFloats}, {"atan", 1, kFloats},
-    {"sinh", 1, kFloats}, {"cosh", 1, kFloats}, {"tanh", 1, kFloats},
-    {"asinh", 1, kFloats}, {"acosh", 1, kFloats}, {"atanh", 1, kFloats},
-    {"erf", 1, kFloats}, {"erfc", 1, kFloats}, {"lgamma", 1, kFloats},
-    {"atan2", 2, kFloats}, {"hypot", 2, kFloats}, {"copysign", 2, kFloats},
-    {"reduce", 1, kAllDTypes}, {"arg_reduce", 2, kIntegers}, {"welford", 1, kFloats}, {"scan", 1, kAllDTypes},
-    {"philox", 3, Bit(NPUKIT_INT32)},
+// Roughly how long an instruction takes for one element, as a multiple of an addition.
+inline constexpr int kLowCost = 1;
+inline constexpr int kMediumCost = 6;
+inline constexpr int kHighCost = 24;
+
+struct OpcodeInfo {
+  std::string_view name;
+  OpcodeKind kind;
+  int arity;       // Arguments that are required.
+  uint32_t types;  // For the result; for a comparison, the arguments.
+  int cost;
 };
-// clang-format on
+
+// Applies function number `slot` of a compiler's own list to one, two or three arguments. It is not in the ABI, so the
+// verifier refuses it and no driver sees it. It lets a compiler build and optimize a loop that it will run itself.
+inline constexpr Opcode kCallOpcode = NPUKIT_OPCODE_COUNT;
+
+// In the order of npukit_opcode.
+inline constexpr OpcodeInfo kOpcodes[] = {
+    {"constant", OpcodeKind::kUniform, 0, kAllDTypes, kLowCost},
+    {"scalar", OpcodeKind::kUniform, 0, kAllDTypes, kLowCost},
+    {"index", OpcodeKind::kIndex, 0, kIntegers, kLowCost},
+    {"load", OpcodeKind::kLoad, 0, kAllDTypes, kLowCost},
+    {"store", OpcodeKind::kWrite, 1, kAllDTypes, kLowCost},
+    {"atomic", OpcodeKind::kWrite, 1, kAllDTypes, kLowCost},
+    {"check_index", OpcodeKind::kCheck, 2, kBools, kLowCost},
+    {"assert", OpcodeKind::kCheck, 1, kBools, kLowCost},
+    {"cast", OpcodeKind::kConversion, 1, kAllDTypes, kLowCost},
+    {"bitcast", OpcodeKind::kConversion, 1, kNumbers, kLowCost},
+    {"neg", OpcodeKind::kArithmetic, 1, kNumbers, kLowCost},
+    {"abs", OpcodeKind::kArithmetic, 1, kNumbers, kLowCost},
+    {"add", OpcodeKind::kArithmetic, 2, kNumbers, kLowCost},
+    {"sub", OpcodeKind::kArithmetic, 2, kNumbers, kLowCost},
+    {"mul", OpcodeKind::kArithmetic, 2, kNumbers, kLowCost},
+    {"div", OpcodeKind::kArithmetic, 2, kNumbers, kLowCost},
+    {"rem", OpcodeKind::kArithmetic, 2, kNumbers, kHighCost},
+    {"pow", OpcodeKind::kElementary, 2, kNumbers, kHighCost},
+    {"fma", OpcodeKind::kArithmetic, 3, kNumbers, kLowCost},
+    {"min", OpcodeKind::kArithmetic, 2, kAllDTypes, kLowCost},
+    {"max", OpcodeKind::kArithmetic, 2, kAllDTypes, kLowCost},
+    {"eq", OpcodeKind::kComparison, 2, kAllDTypes, kLowCost},
+    {"ne", OpcodeKind::kComparison, 2, kAllDTypes, kLowCost},
+    {"lt", OpcodeKind::kComparison, 2, kAllDTypes, kLowCost},
+    {"le", OpcodeKind::kComparison, 2, kAllDTypes, kLowCost},
+    {"select", OpcodeKind::kArithmetic, 3, kAllDTypes, kLowCost},
+    {"not", OpcodeKind::kArithmetic, 1, kBools | kIntegers, kLowCost},
+    {"and", OpcodeKind::kArithmetic, 2, kBools | kIntegers, kLowCost},
+    {"or", OpcodeKind::kArithmetic, 2, kBools | kIntegers, kLowCost},
+    {"xor", OpcodeKind::kArithmetic, 2, kBools | kIntegers, kLowCost},
+    {"shl", OpcodeKind::kArithmetic, 2, kIntegers, kLowCost},
+    {"shr", OpcodeKind::kArithmetic, 2, kIntegers, kLowCost},
+    {"floor", OpcodeKind::kArithmetic, 1, kFloats, kLowCost},
+    {"ceil", OpcodeKind::kArithmetic, 1, kFloats, kLowCost},
+    {"trunc", OpcodeKind::kArithmetic, 1, kFloats, kLowCost},
+    {"round", OpcodeKind::kArithmetic, 1, kFloats, kLowCost},
+    {"sqrt", OpcodeKind::kArithmetic, 1, kFloats, kLowCost},
+    {"exp", OpcodeKind::kElementary, 1, kFloats, kMediumCost},
+    {"exp2", OpcodeKind::kElementary, 1, kFloats, kMediumCost},
+    {"expm1", OpcodeKind::kElementary, 1, kFloats, kMediumCost},
+    {"log", OpcodeKind::kElementary, 1, kFloats, kMediumCost},
+    {"log2", OpcodeKind::kElementary, 1, kFloats, kMediumCost},
+    {"log10", OpcodeKind::kElementary, 1, kFloats, kMediumCost},
+    {"log1p", OpcodeKind::kElementary, 1, kFloats, kMediumCost},
+    {"sin", OpcodeKind::kElementary, 1, kFloats, kMediumCost},
+    {"cos", OpcodeKind::kElementary, 1, kFloats, kMediumCost},
+    {"tan", OpcodeKind::kElementary, 1, kFloats, kMediumCost},
+    {"asin", OpcodeKind::kElementary, 1, kFloats, kMediumCost},
+    {"acos", OpcodeKind::kElementary, 1, kFloats, kMediumCost},
+    {"atan", OpcodeKind::kElementary, 1, kFloats, kMediumCost},
+    {"sinh", OpcodeKind::kElementary, 1, kFloats, kMediumCost},
+    {"cosh", OpcodeKind::kElementary, 1, kFloats, kMediumCost},
+    {"tanh", OpcodeKind::kElementary, 1, kFloats, kMediumCost},
+    {"asinh", OpcodeKind::kElementary, 1, kFloats, kMediumCost},
+    {"acosh", OpcodeKind::kElementary, 1, kFloats, kMediumCost},
+    {"atanh", OpcodeKind::kElementary, 1, kFloats, kMediumCost},
+    {"erf", OpcodeKind::kElementary, 1, kFloats, kMediumCost},
+    {"erfc", OpcodeKind::kElementary, 1, kFloats, kMediumCost},
+    {"lgamma", OpcodeKind::kElementary, 1, kFloats, kMediumCost},
+    {"atan2", OpcodeKind::kElementary, 2, kFloats, kMediumCost},
+    {"hypot", OpcodeKind::kElementary, 2, kFloats, kMediumCost},
+    {"copysign", OpcodeKind::kArithmetic, 2, kFloats, kLowCost},
+    {"reduce", OpcodeKind::kReduction, 1, kAllDTypes, kLowCost},
+    {"arg_reduce", OpcodeKind::kReduction, 2, kIntegers, kLowCost},
+    {"welford", OpcodeKind::kReduction, 1, kFloats, kLowCost},
+    {"scan", OpcodeKind::kScan, 1, kAllDTypes, kMediumCost},
+    {"philox", OpcodeKind::kRandom, 3, Bit(NPUKIT_INT32), kHighCost},
+    {"call", OpcodeKind::kCall, 1, kAllDTypes, kHighCost},
+};
+static_assert(std::size(kOpcodes) == kCallOpcode + 1);
 
 struct CombineInfo {
   std::string_view name;
@@ -58,13 +130,26 @@ inline constexpr CombineInfo kCombines[] = {{"sum", NPUKIT_OP_ADD},
                                             {"greatest", NPUKIT_OP_MAX},
                                             {"parity", NPUKIT_OP_XOR}};
 
-constexpr bool IsWrite(int op) { return op == NPUKIT_OP_STORE || op == NPUKIT_OP_ATOMIC; }
-constexpr bool IsAccess(int op) { return op == NPUKIT_OP_LOAD || IsWrite(op); }
-constexpr bool UsesMap(int op) { return op == NPUKIT_OP_INDEX || IsAccess(op); }
-constexpr bool IsComparison(int op) { return op >= NPUKIT_OP_EQ && op <= NPUKIT_OP_LE; }
-constexpr bool IsReduction(int op) { return op >= NPUKIT_OP_REDUCE && op <= NPUKIT_OP_WELFORD; }
+constexpr OpcodeKind KindOf(int op) { return kOpcodes[op].kind; }
+
+constexpr bool IsWrite(int op) { return KindOf(op) == OpcodeKind::kWrite; }
+constexpr bool IsAccess(int op) { return KindOf(op) == OpcodeKind::kLoad || IsWrite(op); }
+constexpr bool UsesMap(int op) { return KindOf(op) == OpcodeKind::kIndex || IsAccess(op); }
+constexpr bool IsComparison(int op) { return KindOf(op) == OpcodeKind::kComparison; }
+constexpr bool IsElementary(int op) { return KindOf(op) == OpcodeKind::kElementary; }
+constexpr bool IsReduction(int op) { return KindOf(op) == OpcodeKind::kReduction; }
 constexpr bool DefinesValue(int op) { return !IsWrite(op) && op != NPUKIT_OP_ASSERT; }
-constexpr bool HasEffect(int op) { return !DefinesValue(op) || op == NPUKIT_OP_CHECK_INDEX; }
+constexpr bool HasEffect(int op) { return IsWrite(op) || KindOf(op) == OpcodeKind::kCheck; }
+
+// Whether `Builder::Apply` builds it, and `Evaluate` computes it.
+constexpr bool IsArithmetic(int op) {
+  return KindOf(op) == OpcodeKind::kArithmetic || IsElementary(op) || IsComparison(op);
+}
+
+// Whether it makes a value from its arguments alone: it is no source, access or check.
+constexpr bool Computes(int op) { return kOpcodes[op].arity > 0 && !HasEffect(op); }
+
+// Whether its `mode` is an npukit_combine.
 constexpr bool Combines(int op) {
   return op == NPUKIT_OP_ATOMIC || op == NPUKIT_OP_REDUCE || op == NPUKIT_OP_ARG_REDUCE || op == NPUKIT_OP_SCAN;
 }
@@ -73,6 +158,17 @@ constexpr bool HasArg(const Instruction& instruction, int i) { return instructio
 
 // Whether an access has an OFFSET or a PREDICATE, so that only running it can tell if it stays in its buffer.
 constexpr bool IsGuarded(const Instruction& access) { return HasArg(access, 1) || HasArg(access, 2); }
+
+// For each point that it runs on. A uniform instruction runs once for the launch, which counts as nothing.
+constexpr int CostOf(const Instruction& instruction) {
+  if (instruction.scope == NPUKIT_UNIFORM) {
+    return 0;
+  }
+  if (IsAccess(instruction.opcode) && IsGuarded(instruction)) {
+    return kMediumCost;
+  }
+  return kOpcodes[instruction.opcode].cost;
+}
 
 inline std::span<const Instruction> Instructions(const npukit_program& program) {
   return {program.instructions, program.instruction_count};
@@ -90,7 +186,7 @@ int ImpliedPhase(const Instruction& instruction, const Instruction* earlier);
 std::string Verify(const npukit_program& program);
 std::string Verify(const npukit_program& program, const npukit_launch& launch);
 
-// One line for each instruction of a sound program.
+// A listing for people: one line for each instruction of a program that is sound, or that a Builder holds.
 std::string Print(const npukit_program& program);
 
 }  // namespace npukit::vm

@@ -6,7 +6,6 @@
 
 #include "core/vm/arithmetic.h"
 #include "core/vm/lowering.h"
-#include "core/vm/parser.h"
 #include "core/vm/trial.h"
 
 namespace npukit::vm {
@@ -47,26 +46,66 @@ TEST_CASE("the printer shows scopes, types and operands") {
         "element %9 = check_index.signed.bool %7, %8\n"
         "uniform %10 = constant.float32 0.1\n"
         "element atomic.sum.float32 b1[m1 + %7], %10 if %9\n");
-
-  t.code.Assert(valid, 3);
-  t.code.Cast(-INFINITY, NPUKIT_FLOAT64);
-  t.code.Cast(1e30, NPUKIT_FLOAT32);
-  t.code.Cast(true, NPUKIT_BOOL);
-  Builder again;
-  Parse(Print(t.code.program()), again);
-  CHECK(Print(again.program()) == Print(t.code.program()));
 }
 
-TEST_CASE("the parser names what it cannot read") {
-  for (const auto& [text, reason] : {std::pair{"row %0 = frob.float32", "\"frob\" is unknown"},
-                                     {"row %0 = neg.float32 %0", "%0 is not an earlier value"},
-                                     {"row %1 = index.int64 m0", "out of order"},
-                                     {"row %0 = load.float32 b0[m70000]", "\"70000\" is no number"},
-                                     {"row %0 = index.int64 m0 m1", "goes on too long"},
-                                     {"row %0 =", "\"\" is unknown"}}) {
-    Builder out;
-    CHECK_THROWS_WITH(Parse(text, out), doctest::Contains(reason));
+TEST_CASE("the printer shows assertions, literals and calls") {
+  Builder b;
+  b.Assert(b.Cast(true, NPUKIT_BOOL), 3);
+  const Value least = b.Cast(-INFINITY, NPUKIT_FLOAT64);
+  const Value large = b.Cast(1e30, NPUKIT_FLOAT32);
+  b.Call(4, NPUKIT_FLOAT32, least, large);
+  CHECK(Print(b.program()) ==
+        "uniform %0 = constant.bool true\n"
+        "uniform assert.bool %0, 3\n"
+        "uniform %2 = constant.float64 -inf\n"
+        "uniform %3 = constant.float32 1e+30\n"
+        "uniform %4 = call.float32 f4, %2, %3\n");
+}
+
+TEST_CASE("the verifier keeps a call from every driver") {
+  Builder b;
+  b.Call(0, NPUKIT_FLOAT32, b.Argument(0, NPUKIT_FLOAT32));
+  CHECK(Verify(b.program()).c_str() == Contains("instruction 1: there is no opcode"));
+}
+
+TEST_CASE("a builder refuses an instruction beyond its capacity") {
+  Builder b(2);
+  const Value x = -b.Argument(0, NPUKIT_FLOAT32);
+  CHECK_THROWS_WITH_AS(exp(x), "a program has at most 2 instructions", CapacityError);
+}
+
+std::string NamesOf(bool (*has_property)(int)) {
+  std::string names;
+  for (int op = 0; op < NPUKIT_OPCODE_COUNT; ++op) {
+    if (has_property(op)) {
+      names += std::string(kOpcodes[op].name) + " ";
+    }
   }
+  return names;
+}
+
+TEST_CASE("the table sorts the opcodes as driver.h does") {
+  CHECK(NamesOf(UsesMap) == "index load store atomic ");
+  CHECK(NamesOf(HasEffect) == "store atomic check_index assert ");
+  CHECK(NamesOf(IsComparison) == "eq ne lt le ");
+  CHECK(NamesOf(IsReduction) == "reduce arg_reduce welford ");
+  CHECK(NamesOf(IsElementary) ==
+        "pow exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf erfc "
+        "lgamma atan2 hypot ");
+  CHECK(NamesOf([](int op) { return !Computes(op); }) == "constant scalar index load store atomic check_index assert ");
+  CHECK(NamesOf([](int op) { return Computes(op) && !IsArithmetic(op); }) ==
+        "cast bitcast reduce arg_reduce welford scan philox ");
+}
+
+TEST_CASE("an instruction's cost follows from its opcode, its scope and its guards") {
+  Builder b;
+  const auto cost = [&](Value value) { return CostOf(b[value.id]); };
+  const Value x = b.Load({0, 0, NPUKIT_FLOAT32});
+  CHECK(cost(x) == kLowCost);
+  CHECK(cost(b.Load({0, 0, NPUKIT_FLOAT32, NPUKIT_ROW, {}, x > 0})) == kMediumCost);
+  CHECK(cost(exp(x)) == kMediumCost);
+  CHECK(cost(x % x) == kHighCost);
+  CHECK(cost(exp(b.Argument(0, NPUKIT_FLOAT32))) == 0);
 }
 
 TEST_CASE("the verifier names what is wrong with a program") {

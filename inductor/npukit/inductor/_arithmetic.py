@@ -2,27 +2,26 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
-from npukit.inductor._program import VALUE_TYPES, Program, Value, value_type
+from npukit.inductor import _formulas
+from npukit.inductor._dtypes import VALUE_TYPES, name_of, value_type
+from npukit.inductor._emitting import Emitter, Value
 
 HALVES = (torch.float16, torch.bfloat16)
 TYPES = [torch.bool, torch.int32, torch.int64, torch.float32, torch.float64]  # Each is promoted to those after it.
 
-ELEMENTARY = """
-    sqrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf erfc lgamma
-    atan2 hypot copysign
+SAME_NAMES = """
+    add sub mul neg abs pow fma eq ne lt le sqrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh
+    cosh tanh asinh acosh atanh erf erfc lgamma atan2 hypot copysign
 """.split()  # noqa: SIM905
 ROUNDING = ("floor", "ceil", "trunc", "round")
-COMPARISONS = ("eq", "ne", "lt", "le")
-# These take bools as they are, and their results fit the dtype of their arguments.
-CLOSED = ("min", "max", "and", "or", "xor")
 
-# Operations that are one instruction.
-INSTRUCTIONS = {name: name for name in (*ELEMENTARY, *COMPARISONS, "add", "sub", "mul", "neg", "abs", "pow", "fma")} | {
+# Operations that are one instruction, and its opcode.
+INSTRUCTIONS = {name: name for name in SAME_NAMES} | {
     "minimum": "min",
     "maximum": "max",
     "mul_rn": "mul",
@@ -35,18 +34,26 @@ INSTRUCTIONS = {name: name for name in (*ELEMENTARY, *COMPARISONS, "add", "sub",
     "bitwise_left_shift": "shl",
     "bitwise_right_shift": "shr",
 }
+# Operations that are the ATen op of the same name, whose formula is in core's table.
+FORMULAS = ("isnan", "reciprocal", "relu", "rsqrt", "sigmoid", "sign", "signbit")
+# The results of these instructions and formulas fit the dtype of their arguments.
+CLOSED = ("min", "max", "and", "or", "xor", "relu", "sign", "remainder.Tensor")
 
 Operand = Value | float
 
 
 class Arithmetic:
+    """The part of Inductor's `OpsHandler` that touches no memory. It keeps Inductor's rules for narrow dtypes."""
+
     def __init__(self) -> None:
-        self.program = Program()
+        self.emitter = Emitter()
         self.mask: Value | None = None  # Where it is false, nothing may be touched and no fault raised.
 
     def __getattr__(self, name: str) -> Callable[..., Value]:
         if name in INSTRUCTIONS:
             return functools.partial(self._apply, INSTRUCTIONS[name])
+        if name in FORMULAS:
+            return functools.partial(self._formula, name)
         if name in ROUNDING:
             return lambda x: self._apply(name, x) if x.dtype.is_floating_point else x
         if name.removesuffix("_to_int") in ROUNDING:
@@ -58,7 +65,7 @@ class Arithmetic:
     def _call(self, name: str, *operands: Operand) -> Value:
         """A function of torch's, which makes the loop run unfused."""
         dtype = max(self._common_dtype(operands), torch.float32, key=lambda dtype: TYPES.index(value_type(dtype)))
-        return self.program.emit(f"call.{name}", dtype, *(self._cast(x, dtype) for x in operands))
+        return self.emitter.call(name, dtype, *(self._cast(x, dtype) for x in operands))
 
     def _common_dtype(self, operands: tuple[Operand, ...]) -> torch.dtype:
         dtypes = {x.dtype for x in operands if isinstance(x, Value)}
@@ -69,36 +76,58 @@ class Arithmetic:
         return max(map(value_type, dtypes), key=TYPES.index)
 
     def _apply(self, op: str, *operands: Operand) -> Value:
-        result = self._common_dtype(operands)
-        if op in ELEMENTARY and not result.is_floating_point:
-            result = torch.float32
-        keeps = op in CLOSED or op in COMPARISONS or (op == "not" and result == torch.bool)
-        dtype = torch.int32 if result == torch.bool and not keeps else value_type(result)
-        args = [self._cast(x, dtype) for x in operands]
-        if keeps:
-            return self.program.emit(op, torch.bool if op in COMPARISONS else result, *args)
-        return self._cast(self.program.emit(op, dtype, *args), result)  # Narrow integers wrap.
+        dtype = self._common_dtype(operands)
+        values = [x if isinstance(x, Value) else self.constant(x, dtype) for x in operands]
+        return self._wrapped(op, self.emitter.apply(op, *values), dtype)
+
+    def _formula(self, op: str, *operands: Value) -> Value:
+        """Computes an overload of an ATen op as its eager kernel does."""
+        dtype = self._common_dtype(operands)
+        formula = _formulas.find(op, dtype, {})
+        if formula is None:  # The op promotes integers.
+            return self._formula(op, *(self._cast(x, torch.float32) for x in operands))
+        return self._wrapped(op, self._emit_formula(formula, dtype, operands), dtype)
+
+    def _emit_formula(self, formula: _formulas.Formula, dtype: torch.dtype, operands: Sequence[Value]) -> Value:
+        parameters = [self._cast(x, value_type(dtype)).id for x in operands]
+        return self.emitter.value(formula.emit(self.emitter.builder, dtype, parameters))
+
+    def _wrapped(self, op: str, result: Value, dtype: torch.dtype) -> Value:
+        """Programs compute bools and narrow integers as int32, and their results have to wrap."""
+        if result.dtype == torch.bool or result.dtype.is_floating_point:
+            return result
+        if op in CLOSED:
+            return result._replace(dtype=dtype)
+        return self._cast(result, dtype)
 
     def _cast(self, x: Operand, dtype: torch.dtype) -> Value:
         if not isinstance(x, Value):
             return self.constant(x, dtype)
         if dtype in (x.dtype, value_type(x.dtype)):
             return x
-        source = self.program[x]
-        if source.op == "scalar" and x.dtype == torch.float64 and dtype.is_floating_point:
+        if x.dtype == torch.float64 and dtype.is_floating_point and self.emitter[x].op == "scalar":
             # A Python float asks no float64 of the device.
-            return self._cast(self.program.emit("scalar", torch.float32, detail=source.detail), dtype)
-        return self.program.emit("cast", dtype, x)
+            source, _ = self.emitter.scalars.items[self.emitter[x].slot]
+            return self._cast(self.emitter.scalar(source, torch.float32), dtype)
+        return self.emitter.cast(x, dtype)
 
     def constant(self, value: Any, dtype: torch.dtype) -> Value:
         if dtype.is_floating_point:
             # As in eager mode, a number beside a half keeps the digits of a float32.
-            return self.program.emit("constant", value_type(dtype), detail=repr(float(value)))
+            return self.emitter.constant(float(value), value_type(dtype))
         if dtype == torch.bool:
-            return self.program.emit("constant", dtype, detail=str(bool(value)).lower())
+            return self.emitter.constant(bool(value), dtype)
         limits = torch.iinfo(dtype if dtype in VALUE_TYPES else torch.int64)
-        whole = int(value) if math.isfinite(value) else limits.max if value > 0 else limits.min
-        return self.program.emit("constant", dtype, detail=str((whole - limits.min) % 2**limits.bits + limits.min))
+        if not math.isfinite(value):
+            return self.emitter.constant(limits.max if value > 0 else limits.min, dtype)
+        return self.emitter.constant((int(value) - limits.min) % 2**limits.bits + limits.min, dtype)
+
+    def inline_asm_elementwise(self, *operands: Value, asm: str, dtype: torch.dtype, **others: Any) -> Value:
+        """`asm` names a formula, and `dtype` is the common one of its operands: see `_formula_lowering`."""
+        formula = _formulas.named(asm)
+        if formula is None:
+            raise NotImplementedError("npukit has no translation for inline assembly in Inductor's loops")
+        return self._emit_formula(formula, dtype, operands)
 
     def to_dtype(
         self, x: Value, dtype: torch.dtype, src_dtype: torch.dtype | None = None, use_compute_types: bool = True
@@ -114,13 +143,13 @@ class Arithmetic:
         if not dtype.is_floating_point and not src_dtype.is_floating_point:
             return self.to_dtype(x, dtype)
         if dtype.itemsize >= 4 and {dtype, src_dtype} <= VALUE_TYPES.keys():
-            return self.program.emit("bitcast", dtype, x)
-        return self.program.emit(f"call.view_{str(src_dtype).removeprefix('torch.')}", dtype, x)
+            return self.emitter.value(self.emitter.builder.bitcast(x.id))
+        return self.emitter.call(f"view_{name_of(src_dtype)}", dtype, x)
 
     def where(self, condition: Value, a: Operand, b: Operand) -> Value:
         dtype = self._common_dtype((a, b))
-        args = (self._cast(x, value_type(dtype)) for x in (a, b))
-        return self.program.emit("select", dtype, self._cast(condition, torch.bool), *args)
+        choices = [self._cast(x, value_type(dtype)) for x in (a, b)]
+        return self.emitter.apply("select", condition, *choices)._replace(dtype=dtype)
 
     def identity(self, x: Value) -> Value:
         return x
@@ -141,32 +170,11 @@ class Arithmetic:
     logical_or = functools.partialmethod(_logical, "or")
     logical_xor = functools.partialmethod(_logical, "xor")
 
-    def isnan(self, x: Value) -> Value:
-        return self.ne(x, x)
-
     def isinf(self, x: Value) -> Value:
         return self.eq(self.abs(x), math.inf)
 
-    def signbit(self, x: Value) -> Value:
-        return self.lt(self.copysign(1.0, x), 0)
-
-    def sign(self, x: Value) -> Value:
-        return x if x.dtype == torch.bool else self.where(self.lt(x, 0), -1, self._cast(self.gt(x, 0), x.dtype))
-
-    def relu(self, x: Value) -> Value:
-        return self.maximum(x, 0)
-
     def square(self, x: Value) -> Value:
         return self.mul(x, x)
-
-    def reciprocal(self, x: Value) -> Value:
-        return self.truediv(1.0, x)
-
-    def rsqrt(self, x: Value) -> Value:
-        return self.reciprocal(self.sqrt(x))
-
-    def sigmoid(self, x: Value) -> Value:
-        return self.reciprocal(self.add(self.exp(self.neg(x)), 1))
 
     def ldexp(self, x: Value, exponent: Value) -> Value:
         # In two steps, since one power may not be a finite number.
@@ -175,7 +183,7 @@ class Arithmetic:
         return self.mul(self.mul(x, self.exp2(half)), self.exp2(self.sub(power, half)))
 
     def frexp(self, x: Value) -> tuple[Value, Value]:
-        return self._call("mantissa", x), self.program.emit("call.exponent", torch.int32, x)
+        return self._call("mantissa", x), self.emitter.call("exponent", torch.int32, x)
 
     def truediv(self, a: Operand, b: Operand) -> Value:
         dtype = self._common_dtype((a, b, 1.0))
@@ -183,35 +191,31 @@ class Arithmetic:
 
     div_rn = int_truediv = truediv
 
-    def _divide(self, op: str, a: Value, b: Value) -> Value:
-        if self.mask and not b.dtype.is_floating_point and self.program[b].op not in ("constant", "scalar"):
-            b = self.where(self.mask, b, 1)
-        return self._apply(op, a, b)
+    def _safe_divisor(self, b: Value) -> Value:
+        """An integer division by zero is a fault, and what is masked out may well be zero."""
+        if self.mask and not b.dtype.is_floating_point and self.emitter[b].op not in ("constant", "scalar"):
+            return self.where(self.mask, b, 1)
+        return b
 
     def truncdiv(self, a: Value, b: Value) -> Value:
-        return self.trunc(self._divide("div", a, b))
+        return self.trunc(self._apply("div", a, self._safe_divisor(b)))
 
     def fmod(self, a: Value, b: Value) -> Value:
-        return self._divide("rem", a, b)
+        return self._apply("rem", a, self._safe_divisor(b))
 
     mod = fmod
 
-    def _overshoots(self, rest: Value, divisor: Value) -> Value:
-        """Whether a truncating division that left `rest` rounded up."""
-        return self.and_(self.ne(rest, 0), self.ne(self.lt(rest, 0), self.lt(divisor, 0)))
-
     def remainder(self, a: Value, b: Value) -> Value:
-        rest = self.fmod(a, b)
-        return self.where(self._overshoots(rest, b), self.add(rest, b), rest)
+        return self._formula("remainder.Tensor", a, self._safe_divisor(b))
 
     def floordiv(self, a: Value, b: Value) -> Value:
-        if (quotient := self._divide("div", a, b)).dtype.is_floating_point:
-            return self.floor(quotient)
-        return self.where(self._overshoots(self.sub(a, self.mul(quotient, b)), b), self.sub(quotient, 1), quotient)
+        if self._common_dtype((a, b)).is_floating_point:
+            return self.floor(self._apply("div", a, b))
+        return self._formula("floor_divide", a, self._safe_divisor(b))
 
     def _word(self, seed: Value, index: Value, draw: int) -> Value:
-        args = (self._cast(x, torch.int64) for x in (seed, draw, index))
-        return self.program.emit("philox", torch.int32, *args)
+        args = [self._cast(x, torch.int64).id for x in (seed, draw, index)]
+        return self.emitter.value(self.emitter.builder.philox(*args))
 
     def rand(self, seed: Value, index: Value, draw: int = 0) -> Value:
         return self.mul(self.and_(self._word(seed, index, draw), 2**24 - 1), 2.0**-24)

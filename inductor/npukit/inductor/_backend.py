@@ -9,6 +9,8 @@ from npukit.inductor._scheduling import Scheduling
 
 
 class DeviceOps(common.DeviceOpOverrides):
+    """The Python that generated code uses to select a device, find a stream and wait."""
+
     def import_get_raw_stream_as(self, name: str) -> str:
         return f"{name} = lambda index: torch.npu.current_stream(index).stream_id"
 
@@ -39,6 +41,7 @@ def _take_cpu_loops_of_our_graphs() -> None:
 
 
 def install() -> None:
+    """Called once, when Inductor's `compile_fx` has been imported."""
     common.register_backend_for_device("npu", Scheduling, _wrapper.Wrapper, device_custom_pass=_graph_pass.Prepare())
     common.register_device_op_overrides("npu", DeviceOps())
     _take_cpu_loops_of_our_graphs()

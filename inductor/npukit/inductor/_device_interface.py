@@ -26,6 +26,7 @@ def _set_stream_by_id(stream_id: int, device_index: int, device_type: int) -> No
 
 
 def install() -> None:
+    """Registers Dynamo's interface for npu and for each of its devices."""
     functions: dict[str, Any] = {name: getattr(npu, name) for name in SAME_AS_IN_MODULE.split()} | {
         "exchange_device": _exchange_device,
         "maybe_exchange_device": _exchange_device,

@@ -103,6 +103,7 @@ def _fold(convolution: Node) -> None:
 
 
 def fold(graph: Graph) -> None:
+    """Moves the scale, bias, residual sum and ReLU that follow each convolution into its kernel."""
     # From the end, so that a residual sum is gone by the time that its other operand is looked at.
     for node in reversed([node for node in graph.nodes if _is_foldable(node)]):
         _fold(node)

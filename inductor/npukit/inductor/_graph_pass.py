@@ -12,9 +12,9 @@ from torch._ops import OpOverload
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from _npukit import runtime
+from _npukit import runtime, vm
 from _npukit.version import VERSION
-from npukit.inductor import _epilogues, _options, _overwriting, _policy
+from npukit.inductor import _epilogues, _formula_lowering, _formulas, _options, _overwriting, _policy
 
 aten, prims = torch.ops.aten, torch.ops.prims
 
@@ -72,11 +72,14 @@ def _call_eagerly(node: Node, op: OpOverload) -> None:
 
 @functools.cache
 def _source_digest() -> str:
-    sources = sorted(Path(__file__).parent.glob("*.py"))
+    """Of all that decides what a graph compiles to: this package, and core's builder and formulas."""
+    sources = [*sorted(Path(__file__).parent.glob("*.py")), Path(vm.__file__), _formulas.PATH]
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
 class Prepare(CustomGraphModulePass):
+    """The pass that Inductor runs on a graph with npu tensors, just before it lowers the graph."""
+
     def __call__(self, gm: GraphModule) -> None:
         _options.is_native(), _options.kept_whole()  # Either raises for a bad value.
         _epilogues.fold(gm.graph)
@@ -90,6 +93,10 @@ class Prepare(CustomGraphModulePass):
             if op is prims.device_put.default or not any(tensor.device.type == "npu" for tensor in tensors):
                 continue
             if _policy.runs_whole(op, tensors, node.kwargs):
+                _call_eagerly(node, op)
+            elif _formula_lowering.use_formula(node, op):
+                _move_scalars(node, results[0].device)
+            elif _policy.lacks_instruction(op):
                 _call_eagerly(node, op)
             elif results and (torch.Tag.pointwise in op.tags or op.overloadpacket in (aten.copy, aten.fill)):
                 _move_scalars(node, results[0].device)

@@ -9,9 +9,13 @@ import torch
 from torch._inductor.virtualized import V
 from torch.utils._sympy.symbol import SymT, make_symbol
 
-from npukit.inductor._arithmetic import COMPARISONS, Arithmetic, Operand
-from npukit.inductor._program import ELEMENT, ROW, Listing, Map, Value, value_type
+from _npukit import vm
+from npukit.inductor._arithmetic import Arithmetic, Operand
+from npukit.inductor._dtypes import name_of, value_type
+from npukit.inductor._emitting import Emitted, Map, Place, Value
 from npukit.inductor._space import Expr, Space
+
+ROW, ELEMENT = vm.Scope.ROW, vm.Scope.ELEMENT
 
 COMBINES = {"sum": "sum", "prod": "product", "min": "least", "max": "greatest", "any": "greatest", "xor_sum": "parity"}
 COMBINES |= {"argmin": "least", "argmax": "greatest"}
@@ -54,14 +58,15 @@ class UnfusableError(Exception):
 
 
 class Loops(Arithmetic):
+    """Inductor's `OpsHandler` for a group of fused loops over one space."""
+
     def __init__(self, space: Space, device: torch.device) -> None:
         super().__init__()
         self._space, self._device = space, device
         self._scope = ROW
         self._computed: dict[Expr, tuple[Value, Value | None]] = {}  # Indices from data, and whether each is in range.
         self._stored: dict[str, tuple[Expr, Value | None]] = {}  # By the buffer's own name.
-        self._stores: dict[str, Callable[[], Value]] = {}
-        self._effects: list[Value] = []
+        self._stores: dict[str, Callable[[], None]] = {}  # Put off until it is known which buffers are needed.
 
     def add_body(self, body: Any, sizes: list[Expr]) -> None:
         runs = self._space.fit(sizes) or []
@@ -72,16 +77,18 @@ class Loops(Arithmetic):
     def written(self) -> list[str]:
         return list(self._stores)
 
-    def listing(self, unneeded: set[str]) -> Listing:
-        stores = [store() for name, store in self._stores.items() if name not in unneeded]
-        return self.program.listing(self._effects + stores, len(self._space.sizes))
+    def finish(self, unneeded: set[str]) -> Emitted:
+        for name, store in self._stores.items():
+            if name not in unneeded:
+                store()
+        return self.emitter.finish()
 
     def output(self, *results: Any) -> None:
         pass
 
     # Indices
 
-    def _scope_of(self, steps: Map) -> int:
+    def _scope_of(self, steps: Map) -> vm.Scope:
         return ELEMENT if any(step != 0 for step in steps[1 + self._space.parallel_rank :]) else ROW
 
     def _value_of(self, expr: Expr, dtype: torch.dtype = torch.int64) -> Value:
@@ -95,12 +102,12 @@ class Loops(Arithmetic):
         if not expr.free_symbols:
             return self.constant(bool(expr) if dtype == torch.bool else int(expr) if expr.is_integer else expr, dtype)
         if not expr.has(*self._space.variables, *self._computed):
-            return self.program.emit("scalar", dtype, detail=V.graph.wrapper_code.codegen_sizevar(expr))
+            return self.emitter.scalar(V.graph.wrapper_code.codegen_sizevar(expr), dtype)
         if expr.is_integer:
             dtype = dtype if dtype == torch.int32 else torch.int64
             steps, rest = self._space.affine(expr, list(self._computed))
             if any(step != 0 for step in steps[1:]):
-                index = self.program.emit("index", dtype, scope=self._scope_of(steps), map=steps)
+                index = self.emitter.index(steps, self._scope_of(steps), dtype)
                 return functools.reduce(self.add, map(self._value_of, rest), index)
         return self._function_of(expr, dtype if dtype.is_floating_point else torch.float64)
 
@@ -138,25 +145,25 @@ class Loops(Arithmetic):
 
     def _narrowed(self, x: Operand) -> Value | None:
         """An index or a constant as an int32, if it is known to fit."""
-        source = self.program[x] if isinstance(x, Value) and x.dtype == torch.int64 else None
-        if source and source.op == "constant" and abs(int(source.detail)) < 2**31:
-            return self.constant(int(source.detail), torch.int32)
-        if source and source.op == "index" and source.map:
-            reach = sympy.Add(*(abs(a * b) for a, b in zip(source.map, [1, *self._space.sizes], strict=True)))
+        if not isinstance(x, Value) or x.dtype != torch.int64:
+            return None
+        source = self.emitter[x]
+        if source.op == "constant" and abs(source.immediate) < 2**31:
+            return self.constant(source.immediate, torch.int32)
+        if source.op == "index":
+            steps = self.emitter.maps.items[source.map]
+            reach = sympy.Add(*(abs(a * b) for a, b in zip(steps, [1, *self._space.sizes], strict=True)))
             if reach.is_Integer and reach < 2**31:
-                return self.program.emit("index", torch.int32, scope=source.scope, map=source.map)
+                return self.emitter.index(steps, source.scope, torch.int32)
         return None
 
     def _apply(self, op: str, *operands: Operand) -> Value:
         """Masks are comparisons of indices, of which a vector holds twice as many in int32."""
-        narrow = [value for x in operands if op in COMPARISONS and (value := self._narrowed(x))]
+        narrow = [value for x in operands if op in vm.COMPARISONS and (value := self._narrowed(x))]
         return super()._apply(op, *(narrow if len(narrow) == len(operands) else operands))
 
     def _check(self, index: Value, size: Expr, signed: bool) -> Value:
-        args = (self._cast(value, torch.int64) for value in (index, self._value_of(sympy.sympify(size))))
-        valid = self.program.emit("check_index" + ".signed" * signed, torch.bool, *args, predicate=self.mask)
-        self._effects.append(valid)
-        return valid
+        return self.emitter.check_index(index, self._value_of(sympy.sympify(size)), signed, self.mask)
 
     def check_bounds(self, expr: Expr, size: Expr, lower: bool, upper: bool) -> None:
         if lower or upper:
@@ -173,35 +180,40 @@ class Loops(Arithmetic):
 
     # Memory
 
-    def _place(self, index: Expr) -> dict[str, Any]:
+    def _place(self, index: Expr) -> Place:
         steps, rest = self._space.affine(index, list(self._computed))
         conditions = [self.mask, *(valid for symbol, (_, valid) in self._computed.items() if index.has(symbol))]
         known = [condition for condition in conditions if condition]
-        return {
-            "map": steps,
-            "offset": functools.reduce(self.add, map(self._value_of, rest)) if rest else None,
-            "predicate": functools.reduce(self.and_, known) if known else None,
-        }
+        offset = functools.reduce(self.add, map(self._value_of, rest)) if rest else None
+        predicate = functools.reduce(self.and_, known) if known else None
+        return Place(steps, offset, predicate)
+
+    def _is_same_element(self, first: Expr, second: Expr) -> bool:
+        a, b = self._place(first), self._place(second)
+        return a.map == b.map and a.offset == b.offset
 
     def load(self, name: str, index: Expr) -> Value:
         index, dtype = self._space.simplified(sympy.sympify(index)), V.graph.get_dtype(name)
         name = V.graph.scheduler.mutation_real_name.get(name, name)
         if name in self._stored:
-            place, value = self._stored[name]
-            if value is None or self._place(place) | {"predicate": None} != self._place(index) | {"predicate": None}:
+            stored_index, value = self._stored[name]
+            if value is None or not self._is_same_element(stored_index, index):
                 raise UnfusableError
             return self._cast(value, dtype)
         is_remote = V.graph.get_buffer(name).get_device() != self._device
         if is_remote and not index.has(*self._space.variables, *self._computed):
             offset = V.graph.wrapper_code.codegen_sizevar(index)
-            return self.program.emit("scalar", dtype, detail=f"reinterpret_tensor({name}, (), (), {offset}).item()")
-        where = self._place(index)
-        return self.program.emit("load", dtype, scope=self._scope_of(where["map"]), detail=name, **where)
+            return self.emitter.scalar(f"reinterpret_tensor({name}, (), (), {offset}).item()", dtype)
+        place = self._place(index)
+        source = self.emitter.access((name, dtype), place, self._scope_of(place.map))
+        return Value(self.emitter.builder.load(source), dtype)
 
     def load_seed(self, name: str, offset: int) -> Value:
         return self.load(name, offset)
 
-    def store(self, name: str, index: Expr, value: Value, mode: str | None = None, scope: int | None = None) -> None:
+    def store(
+        self, name: str, index: Expr, value: Value, mode: str | None = None, scope: vm.Scope | None = None
+    ) -> None:
         index, dtype = self._space.simplified(sympy.sympify(index)), V.graph.get_buffer(name).get_dtype()
         real = V.graph.scheduler.mutation_real_name.get(name, name)
         if real in self._stored:
@@ -209,11 +221,22 @@ class Loops(Arithmetic):
         is_reinterpreted = dtype != V.graph.get_dtype(real)  # A write through `view(dtype)`.
         target = f"{real}.view({dtype})" if is_reinterpreted else real
         self._stored[real] = index, None if mode or is_reinterpreted else value
-        if (source := self.program[value]).op == "cast" and source.dtype == dtype and not mode:
-            value = source.args[0] if value_type(source.args[0].dtype) == value_type(dtype) else value  # Stores round.
-        op, value = "atomic.sum" if mode else "store", self._cast(value, value_type(dtype))
-        where, scope = self._place(index), self._scope if scope is None else scope
-        self._stores[name] = lambda: self.program.emit(op, dtype, value, scope=scope, detail=target, **where)
+        access = self.emitter.access((target, dtype), self._place(index), self._scope if scope is None else scope)
+        if mode:
+            term = self._cast(value, value_type(dtype))
+            self._stores[name] = functools.partial(self.emitter.builder.atomic, "sum", access, term.id)
+        else:
+            stored = self._cast(self._unrounded(value, dtype), value_type(dtype))
+            self._stores[name] = functools.partial(self.emitter.builder.store, access, stored.id)
+
+    def _unrounded(self, value: Value, dtype: torch.dtype) -> Value:
+        """The value before a cast that only narrows it to `dtype`, as a store does anyway."""
+        source = self.emitter[value]
+        before = source.args[0]
+        if source.op != "cast" or source.dtype != name_of(dtype) or before is None:
+            return value
+        wide = self.emitter.value(before)
+        return wide if value_type(wide.dtype) == value_type(dtype) else value
 
     def store_reduction(self, name: str, index: Expr, value: Value) -> None:
         self.store(name, index, value, scope=ROW)
@@ -224,14 +247,14 @@ class Loops(Arithmetic):
         inside, self.mask = body(), outer
         if not isinstance(inside, Value):
             inside = self.constant(inside, torch.float32 if isinstance(inside, float) else torch.int64)
-        source = self.program[inside]
-        if source.op == "load" and source.predicate == mask and other == 0:  # A skipped load gives that.
+        source = self.emitter[inside]
+        if source.op == "load" and source.args[2] == mask.id and other == 0:  # A skipped load gives that.
             return inside
         return self.where(mask, inside, other if isinstance(other, Value) else self.constant(other, inside.dtype))
 
     def device_assert_async(self, condition: Value, message: str) -> Value:
         holds = self.logical_or(condition, self.logical_not(self.mask)) if self.mask else condition
-        self._effects.append(self.program.emit("assert", torch.bool, self._cast(holds, torch.bool), detail=message))
+        self.emitter.builder.assert_(holds.id, self.emitter.messages.number(message))
         return condition
 
     # Reductions
@@ -239,7 +262,7 @@ class Loops(Arithmetic):
     def _reduce(self, combine: str, x: Value) -> Value:
         if x.dtype == torch.bool and combine in ("sum", "product"):
             x = self.to_dtype(x, torch.int64)
-        return self.program.emit(f"reduce.{combine}", value_type(x.dtype), x, scope=ROW)
+        return self.emitter.value(self.emitter.builder.reduce(combine, x.id))
 
     def reduction(self, dtype: torch.dtype, src_dtype: torch.dtype, kind: str, x: Any) -> Any:
         space = self._space
@@ -253,6 +276,6 @@ class Loops(Arithmetic):
         if kind.startswith("arg"):
             x, index = x if not isinstance(x, Value) else (x, self.index_expr(space.position(reduced), torch.int64))
             x = self._cast(x, src_dtype)  # Rounding makes ties.
-            return self.program.emit(f"arg_reduce.{COMBINES[kind]}", torch.int64, x, index, scope=ROW)
+            return self.emitter.value(self.emitter.builder.arg_reduce(COMBINES[kind], x.id, index.id))
         total = self._reduce(COMBINES[kind], self._cast(x, torch.bool if kind == "any" else value_type(src_dtype)))
         return total if dtype.is_floating_point else self.to_dtype(total, dtype)

@@ -77,6 +77,7 @@ def _convolution_backward(grad: Any, x: Any, *rest: Any) -> Any:
 
 
 def install() -> None:
+    """Puts these lowerings before Inductor's own."""
     lowering.register_lowering(_epilogues.CONVOLUTION, type_promotion_kind=None)(_convolution_with_epilogue)
     lowering.user_lowerings[aten.convolution.default] = _convolution
     lowering.user_lowerings[aten.convolution_backward.default] = _convolution_backward

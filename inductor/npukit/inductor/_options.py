@@ -17,18 +17,21 @@ def _config() -> Any:
 
 
 def install() -> None:
+    """Adds the options, with their defaults, to `torch._inductor.config`."""
     for name, default in OPTIONS.items():
         entry: Any = Config(default=default, value_type=type(default))
         _config()._config[name] = _ConfigEntry(entry, name)
 
 
 def is_native() -> bool:
+    """Whether this compile runs eager kernels and fuses nothing. Raises ValueError for an unknown `npu_backend`."""
     if (backend := _config().npu_backend) not in BACKENDS:
         raise ValueError(f'npu_backend is {backend!r}. Choose "dvm" (also called "default") or "native".')
     return bool(backend == "native")
 
 
 def kept_whole() -> frozenset[str]:
+    """`KEPT_WHOLE`, as `npu_keep_whole` changes it for this compile. Raises ValueError for a bad entry."""
     changes: dict[str, bool] = _config().npu_keep_whole
     for name, keep in changes.items():
         if not isinstance(name, str) or not isinstance(

@@ -122,6 +122,7 @@ def _separate_inputs(graph: Graph) -> None:
 
 
 def protect(graph: Graph) -> None:
+    """Rewrites the graph so that no in-place op overwrites memory that another value still needs."""
     for node in list(graph.nodes):
         _separate_operands(node)
     _avoid_complex_views_of_inputs(graph)

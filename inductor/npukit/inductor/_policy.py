@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves
 from _npukit import runtime
 from npukit.inductor import _options, _variance
 
-# Inductor's loops for these use functions that programs lack.
+# Inductor's loops for these use functions that programs lack. Those with a formula in core's table use that instead.
 WITHOUT_INSTRUCTION = {data.name for data in pointwise_overrides_data.values()} - {"fma", "mul_rn"}
 WITHOUT_INSTRUCTION |= {name.removeprefix("special_") for name in WITHOUT_INSTRUCTION}
 WITHOUT_INSTRUCTION |= {"erfinv", "nextafter", "frexp"}
@@ -37,6 +37,7 @@ SCALED_PRODUCTS = {"addmm", "addmv", "addbmm", "baddbmm"}
 
 
 def tensors_in(*trees: Any) -> Iterator[torch.Tensor]:
+    """The tensors in nested lists, tuples and dictionaries."""
     return (leaf for leaf in tree_leaves(trees) if isinstance(leaf, torch.Tensor))
 
 
@@ -48,6 +49,7 @@ def capabilities() -> tuple[bool, frozenset[torch.dtype]]:
 
 
 def fuses() -> bool:
+    """Whether this compile turns loops into programs."""
     return not _options.is_native() and capabilities()[0]
 
 
@@ -56,12 +58,17 @@ def is_small(count: Any) -> bool:
     return isinstance(count, int | sympy.Integer) and count <= MOST_MOVED_IN_A_LOOP
 
 
+def lacks_instruction(op: OpOverload) -> bool:
+    """Whether Inductor's own loop for the op could not be a program."""
+    return op.overloadpacket.__name__ in WITHOUT_INSTRUCTION
+
+
 def runs_whole(op: OpOverload, tensors: list[torch.Tensor], keywords: Mapping[str, Any]) -> bool:
-    """For an op on these tensors, of which some are on npu."""
+    """Whether the op stays its eager kernel on these tensors, of which some are on npu, even if it has a loop."""
     name = op.overloadpacket.__name__
     if not fuses() or name in _options.kept_whole():
         return True
-    if name in WITHOUT_INSTRUCTION or name in NAMED_KERNELS or any(part in name for part in WINDOWS):
+    if name in NAMED_KERNELS or any(part in name for part in WINDOWS):
         return True
     if name in MOVING and not is_small(tensors[0].numel()):
         return True
@@ -93,7 +100,7 @@ def _unless_whole(op: Any, decompose: Callable[..., Any]) -> Callable[..., Any]:
         tensors = list(tensors_in(args, kwargs))
         if not any(tensor.device.type == "npu" for tensor in tensors):
             return decompose(*args, **kwargs)
-        if runs_whole(op, tensors, kwargs):
+        if lacks_instruction(op) or runs_whole(op, tensors, kwargs):
             return NotImplemented
         ours = DECOMPOSITIONS.get(op, _undecomposed)(*args, **kwargs)
         return decompose(*args, **kwargs) if ours is NotImplemented else ours

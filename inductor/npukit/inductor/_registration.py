@@ -20,6 +20,7 @@ def _install(name: str) -> None:
 
 
 def register() -> None:
+    """Checks core's version, and installs each part once the module of torch's that it needs is imported."""
     _components.check_core("inductor", _version.CORE_VERSIONS)
     _rng.install()
     for theirs, ours in FOLLOWERS.items():

@@ -49,6 +49,8 @@ def capture(call: Call, arguments: list[Any], places: list[int], stream: torch.S
 
 
 class Replaying:
+    """Wraps a compiled graph's `call`: captures it when it meets the same sizes again, and from then on replays it."""
+
     def __init__(self, call: Call, device: int) -> None:
         self.call, self.device = call, device
         self.places: list[int] = []  # Of the arguments that are npu tensors.

@@ -55,6 +55,7 @@ def _divert(rules: Any, key: Any, ours: Callable[..., Any], leading: int) -> Non
 
 
 def install() -> None:
+    """Gives `run_and_save_rng_state` and `run_with_rng_state` their rules for npu."""
     _divert(run_and_save_rng_state.py_kernels, DispatchKey.BackendSelect, _save, 1)
     _divert(registered_hop_fake_fns, run_and_save_rng_state, _fake_save, 1)
     _divert(run_and_save_rng_state.python_key_table, proxy_tensor.ProxyTorchDispatchMode, _trace_save, 2)

@@ -13,9 +13,10 @@ from torch._inductor.virtualized import V
 from torch.utils._ordered_set import OrderedSet
 from torch.utils._sympy.functions import FloorDiv, ModularIndexing
 
-from npukit.inductor import _policy, _wrapper
+from _npukit import vm
+from npukit.inductor import _encoding, _policy, _wrapper
+from npukit.inductor._emitting import Emitted
 from npukit.inductor._loops import Loops, UnfusableError
-from npukit.inductor._program import Listing
 from npukit.inductor._space import Expr, Space
 
 # Well below a program's limit: each is a stream through memory, and a register.
@@ -60,7 +61,31 @@ def _tuple(items: Sequence[Any]) -> str:
     return f"({', '.join(items)}{',' * (len(items) == 1)})"
 
 
+def _define(nodes: Sequence[Any], emitted: Emitted, obstacle: str | None) -> str:
+    """Defines what runs the group's program in the generated code, and gives its name there."""
+    device = nodes[0].get_device()
+    name = re.sub(r"\W", "_", get_fused_kernel_name(nodes, "original_aten"))[:LONGEST_NAME].rstrip("_")
+    if name == "fused":
+        name = "fused_copy"
+    is_wanted = device.type == "npu" and _policy.fuses()
+    maker = "program" if is_wanted and not obstacle else "unfused"
+
+    lines = [f"{name!r}, {str(device)!r},"]
+    lines += [f"# {line}" for line in str(emitted.program).splitlines()]
+    lines.append(f"{_encoding.encode(emitted.program)!r},")
+    if emitted.messages:
+        lines.append(f"messages={emitted.messages!r},")
+    if is_wanted and obstacle:
+        lines.append(f"reason={obstacle!r},")
+    if emitted.functions and maker == "unfused":
+        lines.append(f"functions={emitted.functions!r},")
+    arguments = "".join(f"    {line}\n" for line in lines)
+    return _wrapper.define(name, f"{maker}(\n{arguments})")
+
+
 class Scheduling(BaseScheduling):
+    """The backend that Inductor's scheduler asks what may fuse, and has write each group of loops."""
+
     def __init__(self, scheduler: Any) -> None:
         super().__init__(scheduler)
         if scheduler:  # To fuse more, Inductor would invert indices that have no inverse, such as those of `repeat`.
@@ -95,15 +120,16 @@ class Scheduling(BaseScheduling):
         assert self.scheduler
         try:
             space, loops = _translate(nodes)
-        except UnfusableError:
+        except (UnfusableError, vm.CapacityError):
             if len(nodes) == 1:
                 raise
             return False
         names = OrderedSet(node.get_name() for node in nodes)
         local = {name for name in loops.written() if self.scheduler.can_buffer_be_removed_through_fusion(name, names)}
         local = {name for name in local if isinstance(V.graph.get_buffer(name).get_output_spec(), ir.FixedLayout)}
-        listing = loops.listing(local)
-        if listing.obstacle and len(nodes) > 1:
+        emitted = loops.finish(local)
+        obstacle = emitted.obstacle(len(space.sizes))
+        if obstacle and len(nodes) > 1:
             return False
         V.graph.removed_buffers |= OrderedSet(local)
         kernel: Any = Kernel()
@@ -111,28 +137,14 @@ class Scheduling(BaseScheduling):
             for node in nodes:
                 node.decide_inplace_update()
                 node.mark_run()
-        if listing.lines:
+        if emitted.program.instructions():
             # An input whose memory an output takes over now goes by that one's name.
             renamed = {old: new for new, old in kernel.inplace_update_buffers.items()}
-            self._write_call(nodes, space, listing, renamed)
+            self._write_call(_define(nodes, emitted, obstacle), space, emitted, renamed)
         return True
 
-    def _write_call(self, nodes: Sequence[Any], space: Space, listing: Listing, renamed: dict[str, str]) -> None:
+    def _write_call(self, function: str, space: Space, emitted: Emitted, renamed: dict[str, str]) -> None:
         wrapper: Any = V.graph.wrapper_code
-        device = nodes[0].get_device()
-        name = re.sub(r"\W", "_", get_fused_kernel_name(nodes, "original_aten"))[:LONGEST_NAME].rstrip("_")
-        name = name if name != "fused" else "fused_copy"
-        text = "".join(f"    {line}\n" for line in listing.lines)
-        arguments = [
-            repr(name),
-            repr(str(device)),
-            f"'''\n{text}'''",
-            *[repr(listing.messages)] * bool(listing.messages),
-        ]
-        wanted = device.type == "npu" and _policy.fuses()
-        if wanted and listing.obstacle:
-            arguments.append(f"reason={listing.obstacle!r}")
-        maker = "program" if wanted and not listing.obstacle else "unfused"
 
         def current(buffer: str) -> str:
             return current(renamed[buffer]) if buffer in renamed else buffer
@@ -141,13 +153,12 @@ class Scheduling(BaseScheduling):
             return _tuple([wrapper.codegen_sizevar(expr) for expr in exprs])
 
         call = [
-            _tuple([current(buffer) for buffer in listing.buffers]),
+            _tuple([current(buffer) for buffer, _ in emitted.buffers]),
             numbers(space.sizes[: space.parallel_rank]),
             numbers(space.sizes[space.parallel_rank :]),
-            _tuple([numbers(steps) for steps in listing.maps]),
-            _tuple([source for source, _ in listing.scalars]),
+            _tuple([numbers(steps) for steps in emitted.maps]),
+            _tuple([source for source, _ in emitted.scalars]),
         ]
-        function = _wrapper.define(name, f"{maker}({', '.join(arguments)})")
         wrapper.writeline(f"{function}({', '.join(call)})")
 
     def codegen_sync(self) -> None:

@@ -7,7 +7,8 @@ import sympy
 from torch._inductor.virtualized import V
 from torch.utils._sympy.functions import FloorDiv, Identity, ModularIndexing
 
-from npukit.inductor._program import LIMITS, Map
+from _npukit import vm
+from npukit.inductor._emitting import Map
 
 Expr = Any
 
@@ -23,6 +24,8 @@ def quotient(a: Expr, b: Expr) -> Expr | None:
 
 
 class Space:
+    """The sizes of a launch's dimensions, the parallel ones first. Fitting a loop to it may split them."""
+
     def __init__(self, parallel: Sequence[Expr], reduced: Sequence[Expr]) -> None:
         self.sizes = [sympy.sympify(size) for size in (*parallel, *reduced) if size != 1]
         self.parallel_rank = sum(size != 1 for size in parallel)
@@ -75,7 +78,7 @@ class Space:
 
     def untangle(self, index: Expr) -> bool:
         """Splits a dimension that the index divides, so that no program has to. Returns whether there was one."""
-        if len(self.sizes) >= LIMITS["dimensions"]:
+        if len(self.sizes) >= vm.LIMITS["dimensions"]:
             return False
         for part in sorted(self.simplified(index).atoms(FloorDiv, ModularIndexing), key=str):
             base, divisor, *modulus = part.args

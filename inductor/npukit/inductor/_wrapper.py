@@ -36,6 +36,8 @@ def _replayable_device() -> int | None:
 
 
 class Wrapper(PythonWrapperCodegen):
+    """Writes the Python module of a graph that has npu tensors."""
+
     @staticmethod
     def create(is_subgraph: bool, subgraph_name: Any, parent_wrapper: Any, partition_signatures: Any = None) -> Any:
         return SubgraphWrapper(subgraph_name, parent_wrapper, partition_signatures) if is_subgraph else Wrapper()
@@ -101,4 +103,4 @@ class Wrapper(PythonWrapperCodegen):
 
 
 class SubgraphWrapper(SubgraphPythonWrapperCodegen, Wrapper):
-    pass
+    """Writes the function of a subgraph, such as a branch of `torch.cond`."""

@@ -5,6 +5,8 @@
 
 #include "core/aten/compiled.h"
 #include "core/aten/launch/op_scope.h"
+#include "core/runtime/launch/launch.h"
+#include "core/vm/facts.h"
 #include "core/vm/fixed_vector.h"
 #include "core/vm/serialization.h"
 
@@ -31,14 +33,11 @@ class Program {
     TORCH_CHECK_VALUE(error.empty(), "The program ", name, " is malformed: ", error);
     instructions_.assign(program_.instructions, program_.instructions + program_.instruction_count);
     program_.instructions = instructions_.data();
-    accesses_.resize(program_.buffer_count);
-    scalar_types_.resize(program_.scalar_count);
+    facts_ = vm::ProgramFacts(program_);
     for (vm::Instruction& instruction : instructions_) {
-      const int op = instruction.opcode;
-      if (op == NPUKIT_OP_SCALAR) scalar_types_[instruction.slot] = vm::DType(instruction.dtype);
-      if (op == NPUKIT_OP_LOAD || op == NPUKIT_OP_ATOMIC) accesses_[instruction.slot] |= NPUKIT_READ;
-      if (vm::IsWrite(op)) accesses_[instruction.slot] |= NPUKIT_WRITE;
-      if (op == NPUKIT_OP_ASSERT) instruction.immediate.i = runtime::Intern(messages.at(instruction.immediate.i)).id;
+      if (instruction.opcode == NPUKIT_OP_ASSERT) {
+        instruction.immediate.i = runtime::Intern(messages.at(instruction.immediate.i)).id;
+      }
     }
   }
 
@@ -49,12 +48,12 @@ class Program {
     if (std::ranges::count(sizes, 0)) return;
     AppendIntegers(reduced, sizes);
     for (const py::handle map : maps) AppendIntegers(map.cast<py::tuple>(), steps);
-    TORCH_CHECK_VALUE(tensors.size() == accesses_.size() && scalars.size() == scalar_types_.size() &&
+    TORCH_CHECK_VALUE(tensors.size() == program_.buffer_count && scalars.size() == program_.scalar_count &&
                           steps.size() == program_.map_count * (rank + 1) && rank <= NPUKIT_MAX_RANK,
                       "The arguments do not fit the program ", name_.text);
     const auto parallel_rank = uint16_t(parallel.size());
     vm::FixedVector<vm::Scalar, NPUKIT_MAX_SCALARS> numbers;
-    for (const vm::DType type : scalar_types_) {
+    for (const vm::DType type : std::span(facts_.scalar_types).first(program_.scalar_count)) {
       const py::object number = scalars[numbers.size()];
       numbers.push_back(vm::IsFloat(type) ? vm::FloatScalar(type, number.cast<double>())
                                           : vm::Cast({.i = number.cast<int64_t>()}, NPUKIT_INT64, type));
@@ -70,10 +69,12 @@ class Program {
         const OpScope scope(name_);
         runtime::Device& device = DeviceOf(device_);
         vm::FixedVector<npukit_buffer, NPUKIT_MAX_BUFFERS> buffers;
-        for (const Tensor* tensor : operands) buffers.push_back(Reach(*tensor, device, accesses_[buffers.size()]));
+        for (const Tensor* tensor : operands) {
+          buffers.push_back(Reach(*tensor, device, facts_.buffer_accesses[buffers.size()]));
+        }
         const npukit_launch launch = {sizeof launch, parallel_rank, uint16_t(rank), 0,
                                       sizes.data(),  steps.data(),  buffers.data(), numbers.data()};
-        if (!device.launcher.Launch(device.current_stream(), name_, program_, launch)) ReportNondeterministic();
+        if (!runtime::LaunchProgram(device.current_stream(), OpScope::op(), program_, launch)) ReportNondeterministic();
       });
     } catch (const Declined& declined) {
       otherwise_(declined.what())(tensors, parallel, reduced, maps, scalars);
@@ -93,8 +94,7 @@ class Program {
   const py::object otherwise_;
   std::vector<vm::Instruction> instructions_;
   npukit_program program_;
-  std::vector<uint32_t> accesses_;
-  std::vector<vm::DType> scalar_types_;
+  vm::ProgramFacts facts_;
 };
 
 Tensor Allocate(py::tuple sizes, py::tuple strides, at::ScalarType type, c10::DeviceIndex device) {

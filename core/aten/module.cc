@@ -36,7 +36,9 @@ PYBIND11_MODULE(_C, m) {
   m.def("forget_stream", [](const at::Tensor& tensor, c10::DeviceIndex device, int id) {
     if (tensor.storage().nbytes() == 0) return;
     npukit::runtime::Block& block = npukit::aten::BlockOf(tensor.storage().data_ptr());
-    Translated([&] { runtime::AllocatorOf(block.segment->device).ForgetStream(block, npukit::aten::DeviceOf(device).stream(id)); });
+    Translated([&] {
+      runtime::AllocatorOf(block.segment->device).ForgetStream(block, npukit::aten::DeviceOf(device).stream(id));
+    });
   });
   // Torch's own methods refuse a subclass of Event as an argument, and hold the GIL while they wait.
   m.def("elapsed_time",

@@ -115,7 +115,7 @@ void CheckEach(Session& session, const std::vector<Layout>& layouts, const Types
 
 void Arithmetic(Session& session, vm::Opcode op) {
   const vm::OpcodeInfo& info = vm::kOpcodes[op];
-  const bool elementary = op == NPUKIT_OP_POW || (op >= NPUKIT_OP_EXP && op <= NPUKIT_OP_HYPOT);
+  const bool elementary = vm::IsElementary(op);
   const bool either_zero = op == NPUKIT_OP_MIN || op == NPUKIT_OP_MAX;
   std::vector<Layout> layouts = kPointwise;
   std::erase_if(layouts, [&](const Layout& layout) { return layout.splat >= info.arity; });
@@ -316,9 +316,11 @@ void AddInstructionChecks(Checks& checks) {
   each("instructions.index", vm::kIntegers, true, Index);
   each("instructions.bitcast", vm::kNumbers, true,
        [](Draft& t, DType type) { t.Output(t.code.Bitcast(t.Input(type))); });
-  for (int op = NPUKIT_OP_NEG; op <= NPUKIT_OP_COPYSIGN; ++op)
+  for (int op = 0; op < NPUKIT_OPCODE_COUNT; ++op) {
+    if (!vm::IsArithmetic(op)) continue;
     add("instructions." + std::string(vm::kOpcodes[op].name),
         [=](Session& session) { Arithmetic(session, vm::Opcode(op)); });
+  }
   each("instructions.philox", vm::Bit(NPUKIT_INT64), true, Philox);
 
   for (const vm::Opcode op : {NPUKIT_OP_REDUCE, NPUKIT_OP_ARG_REDUCE, NPUKIT_OP_SCAN, NPUKIT_OP_ATOMIC}) {

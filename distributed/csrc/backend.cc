@@ -378,7 +378,8 @@ class Npuccl final : public c10d::Backend {
 
   template <class CallOptions>
   Handle Run(const std::string& name, const std::string& detail, const Tensors& tensors, const CallOptions& options,
-             const std::function<Steps(Staging&)>& lay_out, std::function<npukit_status(runtime::Stream&)> launch = nullptr) {
+             const std::function<Steps(Staging&)>& lay_out,
+             std::function<npukit_status(runtime::Stream&)> launch = nullptr) {
     const c10::Device device = CommonDevice(name, tensors);
     const std::string text = tensors.empty() ? name : name + "(" + DTypeOf(tensors[0]) + detail + ")";
     const Timeout timeout = options.timeout == c10d::kUnsetTimeout ? options_->timeout : options.timeout;

@@ -51,7 +51,7 @@ std::optional<npukit_collective> DriverCollectives::Plan(npukit_collective_kind 
 }
 
 npukit_status DriverCollectives::Launch(runtime::Stream& stream, npukit_collective collective, const Tensor& input,
-                               const Tensor& output) {
+                                        const Tensor& output) {
   static runtime::Name& name = runtime::Intern("collective");
   collective.id = name.id;
   collective.input = BufferOf(input, NPUKIT_READ);

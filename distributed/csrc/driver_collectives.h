@@ -24,7 +24,8 @@ class DriverCollectives : public std::enable_shared_from_this<DriverCollectives>
   std::optional<npukit_collective> Plan(npukit_collective_kind kind, const Tensor& input, Combine combine, int root,
                                         const Await& await);
   // For the `launch` of a Call.
-  npukit_status Launch(runtime::Stream& stream, npukit_collective collective, const Tensor& input, const Tensor& output);
+  npukit_status Launch(runtime::Stream& stream, npukit_collective collective, const Tensor& input,
+                       const Tensor& output);
   // Releases the streams that wait for other ranks.
   void Abort();
   // Whether all that was launched has run.

@@ -145,6 +145,7 @@ SORT = Kernel(
         The first K <= N of each row in ascending order, where NaN is greatest. Equal elements keep their order.
         `indices` is INT64.
     """,
+    multiply_adds="2000 * Elements(input)",  # It does none, but takes about as long.
     callers=Callers("sort topk", "x.sort()"),
 )
 

@@ -39,7 +39,8 @@ class DeviceAllocator final : public c10::DeviceAllocator {
     const auto locate = [](const void* address) {
       return LocationOf(c10::DataPtr(const_cast<void*>(address), c10::Device(kNpu, runtime::CurrentDeviceIndex())));
     };
-    if (size) Translated([&] { runtime::CopyOnDevice(DeviceOf(-1).current_stream(), locate(target), locate(source), size); });
+    if (size)
+      Translated([&] { runtime::CopyOnDevice(DeviceOf(-1).current_stream(), locate(target), locate(source), size); });
   }
 
   void emptyCache(c10::MempoolId_t) override {
@@ -81,8 +82,9 @@ class DeviceAllocator final : public c10::DeviceAllocator {
   }
 
   std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex index) override {
-    return Translated(
-        [&] { return std::pair{runtime::AllocatorOf(DeviceOf(index)).FreeBytes(), DeviceOf(index).info.total_memory}; });
+    return Translated([&] {
+      return std::pair{runtime::AllocatorOf(DeviceOf(index)).FreeBytes(), DeviceOf(index).info.total_memory};
+    });
   }
 };
 
@@ -154,7 +156,8 @@ c10::Allocator* PinnedAllocator() { return host_allocator; }
 
 runtime::Block& BlockOf(const c10::DataPtr& data) {
   if (data.get_deleter() == FreeBlock && data.get_context()) return *static_cast<runtime::Block*>(data.get_context());
-  runtime::Block* block = Translated([&] { return runtime::AllocatorOf(DeviceOf(data.device().index())).Find(data.get()); });
+  runtime::Block* block =
+      Translated([&] { return runtime::AllocatorOf(DeviceOf(data.device().index())).Find(data.get()); });
   TORCH_CHECK(block, "The address ", data.get(), " is not in memory that npukit allocated on ", data.device());
   return *block;
 }
@@ -175,7 +178,8 @@ void ResizeStorage(const c10::Storage& storage, size_t bytes) {
   const c10::Storage resized({}, bytes, Allocate(storage.device().index(), bytes), device_allocator, true);
   if (const size_t kept = std::min(bytes, storage.nbytes())) {
     runtime::Stream& stream = DeviceOf(storage.device().index()).current_stream();
-    Translated([&] { runtime::CopyOnDevice(stream, LocationOf(resized.data_ptr()), LocationOf(storage.data_ptr()), kept); });
+    Translated(
+        [&] { runtime::CopyOnDevice(stream, LocationOf(resized.data_ptr()), LocationOf(storage.data_ptr()), kept); });
     runtime::AllocatorOf(stream.device).RecordStream(BlockOf(storage.data_ptr()), stream);
   }
   storage.set_data_ptr_noswap(std::move(resized.mutable_data_ptr()));
@@ -200,9 +204,9 @@ int ShareStorage(const c10::Storage& storage) {
 c10::Storage OpenStorage(int descriptor, size_t bytes, c10::DeviceIndex index) {
   return Translated([&] {
     runtime::Device& device = DeviceOf(index);
-    return c10::Storage({}, bytes,
-                        Own(runtime::AllocatorOf(device).AllocateShared(bytes, device.current_stream(), descriptor), device),
-                        nullptr, false);
+    return c10::Storage(
+        {}, bytes, Own(runtime::AllocatorOf(device).AllocateShared(bytes, device.current_stream(), descriptor), device),
+        nullptr, false);
   });
 }
 

@@ -3,8 +3,8 @@
 #include <fstream>
 
 #include "core/aten/device/bridge.h"
-#include "core/runtime/device/language.h"
 #include "core/runtime/device/batch.h"
+#include "core/runtime/device/language.h"
 
 namespace npukit::aten {
 

@@ -1,5 +1,6 @@
 #include "core/aten/launch/named_kernel.h"
 
+#include "core/runtime/launch/launch.h"
 #include "core/vm/fixed_vector.h"
 
 namespace npukit::aten {
@@ -12,7 +13,8 @@ KernelOperand::KernelOperand(const Tensor& whole) {
   }
 }
 
-bool TryLaunch(const kernels::Request& request, std::span<const KernelOperand* const> given) {
+bool TryLaunch(const kernels::Request& request, std::span<const KernelOperand* const> given,
+               std::span<const runtime::RandomTag> random_tags) {
   runtime::Device& device = DeviceOf(given[0]->tensor->get_device());
   vm::FixedVector<npukit_operand, kernels::kMostOperands> operands;
   vm::FixedVector<npukit_buffer, kernels::kMostOperands> buffers;
@@ -30,15 +32,15 @@ bool TryLaunch(const kernels::Request& request, std::span<const KernelOperand* c
     operands.push_back({DTypeOf(tensor->scalar_type()), int32_t(sizes.size()), sizes.data(), strides.data()});
     buffers.push_back(BufferOf(*tensor, device, access));
   }
-  const auto plan = device.launcher.Prepare(request.With({operands.data(), operands.size()}));
+  const auto plan = runtime::PrepareKernel(device, request.With({operands.data(), operands.size()}));
   if (!plan) {
     return false;
   }
   if (plan->traits.nondeterministic) {
     ReportNondeterministic();
   }
-  device.launcher.Launch(device.current_stream(), OpScope::current(), plan, {buffers.data(), buffers.size()},
-                         request.scalars());
+  runtime::LaunchKernel(device.current_stream(), OpScope::op(), *plan, {buffers.data(), buffers.size()},
+                        request.scalars(), random_tags);
   return true;
 }
 

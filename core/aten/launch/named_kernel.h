@@ -39,15 +39,17 @@ class KernelOperand {
 template <class Named>
 using OperandsOf = typename Named::template Operands<KernelOperand>;
 
-bool TryLaunch(const kernels::Request& request, std::span<const KernelOperand* const> given);
+bool TryLaunch(const kernels::Request& request, std::span<const KernelOperand* const> given,
+               std::span<const runtime::RandomTag> random_tags);
 
 // Calls one of the named kernels of driver.h. False if the device lacks it for these operands: nothing is done then.
 //
 //   TryNamedKernel<kernels::Matmul>({.out = out, .a = a, .b = b}, {.alpha = 2})
 template <class Named>
 bool TryNamedKernel(const OperandsOf<Named>& operands, const typename Named::Attributes& attributes = {},
-                    const typename Named::Scalars& scalars = kernels::NoScalars{}) {
-  return TryLaunch(kernels::Request(Named{}, attributes, scalars), operands.InOrder());
+                    const typename Named::Scalars& scalars = kernels::NoScalars{},
+                    std::span<const runtime::RandomTag> random_tags = {}) {
+  return TryLaunch(kernels::Request(Named{}, attributes, scalars), operands.InOrder(), random_tags);
 }
 
 }  // namespace npukit::aten

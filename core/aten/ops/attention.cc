@@ -5,13 +5,16 @@
 #include <ATen/native/transformers/attention.h>
 #include <c10/core/GradMode.h>
 
-#include "core/aten/device/graph.h"
+#include "core/aten/device/generator.h"
+#include "core/aten/device/saved_random_state.h"
 #include "core/aten/launch/named_kernel.h"
 #include "core/aten/ops/common.h"
-#include "core/runtime/splitter.h"
 
 namespace npukit::aten {
 namespace {
+
+using runtime::RandomState;
+using runtime::RandomTag;
 
 // The scores of a block, where a query or two do not have more.
 constexpr int64_t kBlockScores = 1 << 22;
@@ -19,7 +22,7 @@ constexpr int64_t kBlockScores = 1 << 22;
 class Heads {
  public:
   Heads(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& given_mask, double dropout,
-        bool causal, std::optional<double> scale, PhiloxState random)
+        bool causal, std::optional<double> scale, RandomState random)
       : query_(query),
         key_(key),
         value_(value),
@@ -28,7 +31,7 @@ class Heads {
         dropout_(dropout),
         scale_(scale.value_or(1 / std::sqrt(double(query.size(3))))),
         causal_(causal),
-        random_{{.i = random.seed}, {.i = random.offset}},
+        random_(std::move(random)),
         wide_(query.options().dtype(Widened(query.scalar_type()))) {}
 
   void Forward(const Tensor& out, const Tensor& log_sum) const {
@@ -89,8 +92,12 @@ class Heads {
  private:
   template <class Named>
   bool TryNamed(const OperandsOf<Named>& operands) const {
-    return TryNamedKernel<Named>(operands, {.scale = scale_, .causal = causal_, .dropout = dropout_ > 0 ? dropout_ : 0},
-                                 {.seed = random_[0].i, .offset = random_[1].i});
+    const typename Named::Attributes attributes = {
+        .scale = scale_, .causal = causal_, .dropout = dropout_ > 0 ? dropout_ : 0};
+    const RandomTag tags[] = {{Named::kSeed, RandomTag::kSeed, random_}, {Named::kOffset, RandomTag::kOffset, random_}};
+    const RandomState now = random_.Resolved();
+    return TryNamedKernel<Named>(operands, attributes, {.seed = now.seed, .offset = now.offset},
+                                 std::span(tags, random_.source ? std::size(tags) : 0));
   }
 
   template <class Visit>
@@ -128,7 +135,8 @@ class Heads {
     const auto [batch, head, query, key] = k.axes<4>();
     const Value index =
         k.Index(((batch * query_.size(1) + head) * query_.size(2) + query + first) * key_.size(2) + key);
-    const Value seed = k.Integer(random_[0].i), word = k.code.Philox(seed, k.Integer(random_[1].i), index);
+    const Value seed = k.RandomArgument(RandomTag::kSeed, random_);
+    const Value word = k.code.Philox(seed, k.RandomArgument(RandomTag::kOffset, random_), index);
     const Value kept = (cast(word, NPUKIT_INT64) & 0xFFFFFFFF) >= k.Integer(std::ceil(dropout_ * 0x1p32));
     return where(kept, weight * k.Real(dropout_ < 1 ? 1 / (1 - dropout_) : 0, weight.type()), 0);
   }
@@ -137,9 +145,10 @@ class Heads {
   const Tensor mask_;
   const double dropout_, scale_;
   const bool causal_;
-  const vm::Scalar random_[2];
+  const RandomState random_;
   const at::TensorOptions wide_;
-  const runtime::MustFinish must_finish_;
+  // There is no CPU kernel to fall back to.
+  const OpScope scope_{runtime::Op{.name = &OpScope::current(), .may_fall_back = false}};
 };
 
 // With the heads where they lie in `like`, so that the usual transpose and reshape afterwards copy nothing.
@@ -185,12 +194,12 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, c10::SymInt, c10::SymInt, Tensor, Ten
     const Tensor& query, const Tensor& key, const Tensor& value, const OptionalTensor& mask, double dropout,
     bool causal, bool, std::optional<double> scale) {
   TORCH_CHECK(dropout >= 0 && dropout <= 1, "dropout probability has to be between 0 and 1, but got ", dropout);
-  const PhiloxState random = dropout > 0 ? Reserve({}, query.device()) : PhiloxState{};
+  const RandomState random = dropout > 0 ? Reserve({}, query.device()) : RandomState{};
   const Tensor out = NewHeads(query, value.size(3));
   const Tensor log_sum = NewTensor(query.sizes().slice(0, 3), query.options().dtype(Widened(query.scalar_type())));
   Heads(query, key, value, mask.value_or(Tensor()), dropout, causal, scale, random).Forward(out, log_sum);
-  const auto saved = [](int64_t number) { return c10::scalar_to_tensor(number); };
-  return {out, log_sum, {}, {}, query.size(2), key.size(2), saved(random.seed), saved(random.offset), {}};
+  const SavedRandomState saved = Save(random, query.get_device());
+  return {out, log_sum, {}, {}, query.size(2), key.size(2), saved.seed, saved.offset, {}};
 }
 
 std::tuple<Tensor, Tensor, Tensor, Tensor> AttentionBackward(
@@ -200,12 +209,8 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> AttentionBackward(
   TORCH_CHECK(!wanted[3] || !mask.defined(), "Fused attention has no gradient for its mask");
   const Tensor grad_query = NewHeads(query, query.size(3)), grad_key = NewHeads(key, key.size(3));
   const Tensor grad_value = NewHeads(value, value.size(3));
-  // The forward may have been captured, and this not.
-  const auto read = [&](const Tensor& saved) {
-    return Capture::Current(query.get_device()) ? saved.item<int64_t>()
-                                                : runtime::Randomness::Resolve(saved.item<int64_t>());
-  };
-  const Heads heads(query, key, value, mask, dropout, causal, scale, {read(seed), read(offset)});
+  const RandomState random = dropout > 0 ? Restore({seed, offset}) : RandomState{};
+  const Heads heads(query, key, value, mask, dropout, causal, scale, random);
   heads.Backward(grad_query, grad_key, grad_value, grad, out, log_sum);
   return {grad_query, grad_key, grad_value, {}};
 }

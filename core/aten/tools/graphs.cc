@@ -14,8 +14,8 @@ namespace py = pybind11;
 namespace npukit::aten {
 namespace {
 
-// Replays the graph of a function on new inputs and into new outputs, by moving its commands to their memory. So nothing
-// is copied, and no replay overwrites the results of another.
+// Replays the graph of a function on new inputs and into new outputs, by moving its commands to their memory. So
+// nothing is copied, and no replay overwrites the results of another.
 class Replayer {
  public:
   // The inputs have a storage each. Outputs on the CPU are the numbers that attention saves for its backward.
@@ -87,7 +87,7 @@ class Replayer {
     size_t place;
     caffe2::TypeMeta dtype;
     std::vector<int64_t> sizes, strides;
-    int64_t number;  // Its offset, or on the CPU its value.
+    int64_t number;                                        // Its offset, or on the CPU its value.
     std::optional<runtime::RandomTag> tag = std::nullopt;  // If that is a seed or an offset.
   };
 

@@ -5,8 +5,8 @@
 #include <torch/library.h>
 
 #include "core/aten/device/bridge.h"
-#include "core/runtime/memory/pinned_allocator.h"
 #include "core/runtime/debug/sanitizer.h"
+#include "core/runtime/memory/pinned_allocator.h"
 
 namespace npukit::aten {
 namespace {

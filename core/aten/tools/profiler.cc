@@ -5,8 +5,8 @@
 #include <output_base.h>
 #include <torch/csrc/profiler/standalone/privateuse1_profiler.h>
 
-#include "core/runtime/device/device.h"
 #include "core/runtime/debug/timeline.h"
+#include "core/runtime/device/device.h"
 
 namespace npukit::aten {
 namespace {
@@ -39,7 +39,7 @@ Recording& recording = *new Recording;
 std::string NameOf(const TimedCommand& span) {
   std::string name = (span.kind == TimedCommand::kFallback     ? "CPU fallback: "
                       : span.kind == TimedCommand::kCollective ? "npuccl: "
-                                                       : "") +
+                                                               : "") +
                      span.kernel->text;
   std::ranges::replace_if(name, [](unsigned char c) { return c < ' ' || c == '"' || c == '\\'; }, '_');
   return name;

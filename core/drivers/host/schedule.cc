@@ -220,14 +220,6 @@ class Scheduler {
   uint16_t values_ = 0;
 };
 
-int CostOf(const Instruction& instruction) {
-  const int op = instruction.opcode;
-  if (instruction.scope == NPUKIT_UNIFORM) return 0;
-  if (op == NPUKIT_OP_PHILOX || op == NPUKIT_OP_POW || op == NPUKIT_OP_REM) return 24;
-  if (op >= NPUKIT_OP_EXP && op <= NPUKIT_OP_HYPOT) return 6;
-  return op == NPUKIT_OP_SCAN || (vm::IsAccess(op) && vm::IsGuarded(instruction)) ? 6 : 1;
-}
-
 }  // namespace
 
 ScheduledProgram::ScheduledProgram(const npukit_program& program)
@@ -243,7 +235,7 @@ ScheduledProgram::ScheduledProgram(const npukit_program& program)
     if (!live[id]) continue;
     const Instruction& instruction = code[id];
     const int op = instruction.opcode;
-    cost += CostOf(instruction);
+    cost += vm::CostOf(instruction);
     if (op == NPUKIT_OP_INDEX) index_maps.push_back(instruction.map);
     facts.Add(instruction);
     if (op != NPUKIT_OP_REDUCE && op != NPUKIT_OP_SCAN) continue;

@@ -5,7 +5,7 @@
 #include "core/runtime/device/per_device.h"
 #include "core/runtime/launch/bounded_cache.h"
 #include "core/runtime/launch/cost.h"
-#include "core/vm/program.h"
+#include "core/vm/facts.h"
 
 namespace npukit::runtime {
 namespace {
@@ -81,17 +81,6 @@ std::shared_ptr<Handle> Own(Handle* handle, void (*destroy)(Handle*)) {
   return {handle, release};
 }
 
-uint32_t NeededDTypes(const npukit_program& program) {
-  uint32_t dtypes = 0;
-  for (const vm::Instruction& instruction : vm::Instructions(program)) {
-    // Every device computes indices and conditions, whatever it can load.
-    if (vm::IsAccess(instruction.opcode) || vm::IsFloat(instruction.dtype)) {
-      dtypes |= vm::Bit(instruction.dtype);
-    }
-  }
-  return dtypes;
-}
-
 std::shared_ptr<LoadedProgram> Load(const Device& device, const Name& op, const npukit_program& program) {
   const std::string error = vm::Verify(program);
   if (!error.empty()) {
@@ -107,7 +96,7 @@ std::shared_ptr<LoadedProgram> Load(const Device& device, const Name& op, const 
     loaded->refusal = device.label() + " runs no programs";
     return loaded;
   }
-  loaded->refusal = NameMissingDType(device, NeededDTypes(program));
+  loaded->refusal = NameMissingDType(device, vm::ProgramFacts(program).required_dtypes);
   if (!loaded->refusal.empty()) {
     return loaded;
   }

@@ -8,6 +8,7 @@
 #include "core/runtime/memory/copies.h"
 #include "core/vm/float_mode.h"
 #include "core/vm/interpreter.h"
+#include "core/vm/merging.h"
 
 namespace npukit::runtime {
 namespace {
@@ -20,6 +21,15 @@ const vm::Instruction& PurposeOf(const npukit_program& program) {
   const auto code = vm::Instructions(program);
   const bool ends_with_result = code.back().opcode == NPUKIT_OP_STORE && !vm::IsGuarded(code.back());
   return ends_with_result ? code[code.size() - 2] : code.back();
+}
+
+// As a launch holds them.
+Numbers Joined(const std::vector<Numbers>& maps) {
+  Numbers joined;
+  for (const Numbers& map : maps) {
+    joined.insert(joined.end(), map.begin(), map.end());
+  }
+  return joined;
 }
 
 // The value of a map at the point with this row-major position.
@@ -49,21 +59,21 @@ Numbers DenseMap(const Numbers& sizes) {
 }
 
 Space Merged(const Numbers& sizes, const std::vector<Numbers>& maps) {
+  const Numbers joined_maps = Joined(maps);
+  npukit_launch launch{};
+  launch.rank = sizes.size();
+  launch.parallel_rank = launch.rank;
+  launch.sizes = sizes.data();
+  launch.maps = joined_maps.data();
+  const vm::MergedSpace merged(launch, int(maps.size()));
+
+  const bool is_one_point = merged.rank == 0;
   Space space;
-  for (const Numbers& map : maps) space.maps.push_back({map[0]});
-  for (size_t d = 0; d < sizes.size(); ++d) {
-    if (sizes[d] == 1) continue;
-    const auto continues = [&](const Numbers& merged, const Numbers& map) {
-      return uint64_t(merged.back()) == uint64_t(map[1 + d]) * sizes[d];
-    };
-    const bool joins = !space.sizes.empty() && std::ranges::equal(space.maps, maps, continues);
-    (joins ? space.sizes.back() : space.sizes.emplace_back(1)) *= sizes[d];
-    for (size_t m = 0; m < maps.size(); ++m)
-      (joins ? space.maps[m].back() : space.maps[m].emplace_back()) = maps[m][1 + d];
-  }
-  if (space.sizes.empty()) {
-    space.sizes = {1};
-    for (Numbers& map : space.maps) map.push_back(1);
+  space.sizes = is_one_point ? Numbers{1} : Numbers(merged.sizes, merged.sizes + merged.rank);
+  for (size_t m = 0; m < maps.size(); ++m) {
+    Numbers map = is_one_point ? Numbers{1} : Numbers(merged.strides[m], merged.strides[m] + merged.rank);
+    map.insert(map.begin(), maps[m][0]);
+    space.maps.push_back(std::move(map));
   }
   return space;
 }
@@ -142,10 +152,7 @@ void PieceRunner::Run(const vm::Builder& piece, const std::vector<Dense>& operan
   if (ProductOf(std::span(space.sizes).first(parallel_rank)) == 0) {
     return;
   }
-  Numbers maps;
-  for (const Numbers& map : space.maps) {
-    maps.insert(maps.end(), map.begin(), map.end());
-  }
+  const Numbers maps = Joined(space.maps);
   std::vector<npukit_buffer> buffers(operands.size());
   std::ranges::transform(operands, buffers.begin(), &Dense::buffer);
   const auto loaded = LoadProgram(stream_.device, *op_.name, piece.program());

@@ -2,6 +2,7 @@
 
 #include "core/runtime/launch/caches.h"
 #include "core/runtime/launch/pieces.h"
+#include "core/vm/dead_code.h"
 #include "core/vm/lowering.h"
 
 namespace npukit::runtime {
@@ -12,8 +13,7 @@ using vm::Instruction;
 
 constexpr int64_t kMostPoints = int64_t{1} << 28;
 
-bool IsKnown(const Instruction& i) { return i.opcode == NPUKIT_OP_CONSTANT || i.opcode == NPUKIT_OP_SCALAR; }
-bool IsArithmetic(const Instruction& i) { return i.opcode >= NPUKIT_OP_CAST; }
+bool IsKnown(const Instruction& i) { return vm::KindOf(i.opcode) == vm::OpcodeKind::kUniform; }
 bool RunsAlongRow(const Instruction& i) { return i.opcode == NPUKIT_OP_REDUCE || i.opcode == NPUKIT_OP_SCAN; }
 bool IsPlainLoad(const Instruction& i) { return i.opcode == NPUKIT_OP_LOAD && !vm::IsGuarded(i); }
 bool IsPlainStore(const Instruction& i) { return i.opcode == NPUKIT_OP_STORE && !vm::IsGuarded(i); }
@@ -53,7 +53,7 @@ void WritePiece(vm::Builder& piece, Instruction instruction, const vm::Builder& 
 bool WriteNeededPiece(vm::Builder& piece, const Instruction& instruction, const vm::Builder& whole) {
   const auto stored = DType(instruction.dtype);
   const DType computed = vm::ValueType(stored);
-  if (IsArithmetic(instruction)) {
+  if (vm::Computes(instruction.opcode)) {
     WritePiece(piece, instruction, whole);
   } else if (stored != computed && IsPlainLoad(instruction)) {
     WriteConversion(piece, stored, computed);

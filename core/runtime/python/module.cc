@@ -7,12 +7,12 @@
 
 #include "core/runtime/debug/instrument.h"
 #include "core/runtime/device/device.h"
+#include "core/runtime/device/driver_library.h"
+#include "core/runtime/device/waiting.h"
 #include "core/runtime/launch/caches.h"
 #include "core/runtime/memory/caching_allocator.h"
-#include "core/runtime/device/driver_library.h"
 #include "core/runtime/memory/pinned_allocator.h"
 #include "core/runtime/python/tools.h"
-#include "core/runtime/device/waiting.h"
 #include "core/vm/dtype.h"
 
 namespace nb = nanobind;
@@ -147,7 +147,8 @@ NB_MODULE(runtime, m) {
   });
 
   m.def("memory_fraction", [](int device) { return AllocatorOf(GetDevice(device)).fraction(); });
-  m.def("set_memory_fraction", [](int device, double fraction) { AllocatorOf(GetDevice(device)).SetFraction(fraction); });
+  m.def("set_memory_fraction",
+        [](int device, double fraction) { AllocatorOf(GetDevice(device)).SetFraction(fraction); });
   m.def("host_memory_stats", HostMemoryStats);
   m.def("cached_programs", [](int device) { return CountCachedPrograms(GetDevice(device)); });
   m.def("cached_plans", [](int device) { return CountCachedPlans(GetDevice(device)); });

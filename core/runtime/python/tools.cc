@@ -3,12 +3,12 @@
 #include <nanobind/stl/set.h>
 #include <nanobind/stl/string.h>
 
-#include "core/runtime/device/device.h"
-#include "core/runtime/memory/caching_allocator.h"
 #include "core/runtime/debug/fault_layer.h"
 #include "core/runtime/debug/memory_history.h"
-#include "core/runtime/python/stack.h"
 #include "core/runtime/debug/report.h"
+#include "core/runtime/device/device.h"
+#include "core/runtime/memory/caching_allocator.h"
+#include "core/runtime/python/stack.h"
 
 namespace nb = nanobind;
 

@@ -46,9 +46,10 @@ TEST_CASE("the cache is emptied before memory runs out") {
   CHECK(Current(MemoryStats::kReservedBytes) == 40 * kMiB);
   const OwnedBlock most = Allocate(60 * kMiB);
   const OwnedBlock rest = Allocate(3 * kMiB);
-  CHECK_THROWS_WITH(Allocate(2 * kMiB),
-                    doctest::Contains(
-                        "Tried to allocate 2.00 MiB. npu:0 has a total capacity of 64.00 MiB of which 1.00 MiB is free"));
+  CHECK_THROWS_WITH(
+      Allocate(2 * kMiB),
+      doctest::Contains(
+          "Tried to allocate 2.00 MiB. npu:0 has a total capacity of 64.00 MiB of which 1.00 MiB is free"));
 }
 
 TEST_CASE("a block that another stream uses is not reused before that is done") {

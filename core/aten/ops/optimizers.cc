@@ -13,10 +13,10 @@ struct Rate {
   Tensor tensor;
 };
 
-class Step : public Kernel {
+class OptimizerKernel : public Kernel {
  public:
-  Step(const Tensor& parameter, const Tensor& grad, bool maximize, const OptionalTensor& scale,
-       const OptionalTensor& overflowed)
+  OptimizerKernel(const Tensor& parameter, const Tensor& grad, bool maximize, const OptionalTensor& scale,
+                  const OptionalTensor& overflowed)
       : Kernel(parameter),
         type(vm::ValueType(Require(parameter.scalar_type(), vm::kFloats))),
         weight(Load(parameter)),
@@ -57,7 +57,7 @@ void Adam(bool decoupled, at::TensorList parameters, at::TensorList grads, at::T
           double eps, bool amsgrad, bool maximize, const OptionalTensor& scale, const OptionalTensor& overflowed) {
   CheckLists(parameters, {grads, means, squares, steps, amsgrad ? peaks : steps});
   for (size_t i = 0; i < parameters.size(); ++i) {
-    Step k(parameters[i], grads[i], maximize, scale, overflowed);
+    OptimizerKernel k(parameters[i], grads[i], maximize, scale, overflowed);
     const auto number = [&](double value) { return k.Real(value, k.type); };
     const Value lr = k.Of(rate), count = k.Single(steps[i], k.type);
     // 1 - beta^count, without the cancellation.
@@ -81,7 +81,7 @@ void Sgd(at::TensorList parameters, at::TensorList grads, at::TensorList buffers
          const OptionalTensor& overflowed) {
   CheckLists(parameters, {grads, momentum == 0 ? grads : buffers});
   for (size_t i = 0; i < parameters.size(); ++i) {
-    Step k(parameters[i], grads[i], maximize, scale, overflowed);
+    OptimizerKernel k(parameters[i], grads[i], maximize, scale, overflowed);
     Value g = decay == 0 ? k.gradient : fma(k.weight, k.Real(decay, k.type), k.gradient);
     if (momentum != 0) {
       const Value keep = k.Real(momentum, k.type), added = g * k.Real(is_first ? 1 : 1 - dampening, k.type);
@@ -99,7 +99,7 @@ void Adagrad(at::TensorList parameters, at::TensorList grads, at::TensorList sum
              const OptionalTensor& overflowed) {
   CheckLists(parameters, {grads, sums, steps});
   for (size_t i = 0; i < parameters.size(); ++i) {
-    Step k(parameters[i], grads[i], maximize, scale, overflowed);
+    OptimizerKernel k(parameters[i], grads[i], maximize, scale, overflowed);
     const Value g = decay == 0 ? k.gradient : fma(k.weight, k.Real(decay, k.type), k.gradient);
     const Value sum = fma(g, g, k.Load(sums[i])), spread = sqrt(sum) + k.Real(eps, k.type);
     const Value before = k.Single(steps[i], k.type) - 1, slowing = fma(before, k.Real(rate_decay, k.type), 1);

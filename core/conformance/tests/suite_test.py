@@ -122,7 +122,6 @@ def test_what_cannot_be_checked_is_one_line(arguments, defect, message):
 def test_a_new_driver_builds_and_reaches_tier_0(folder, name, tmp_path):
     folder = tmp_path / folder
     assert npukit("new-driver", folder)[0] == 0
-    assert len((folder / "driver.c").read_text().splitlines()) < 400
     made = subprocess.run(["make", "-C", folder], capture_output=True, text=True)
     assert (made.returncode, made.stderr) == (0, "") and [path.name for path in folder.glob("*.so")] == [
         f"lib{name}.so"

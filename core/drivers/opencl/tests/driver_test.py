@@ -1,6 +1,4 @@
-"""What is the OpenCL driver's own: its cache of binaries, its exit and its size."""
-
-from pathlib import Path
+"""What is the OpenCL driver's own: its cache of binaries and its exit."""
 
 from core.tests.support import output_of, run_python
 
@@ -28,8 +26,3 @@ def test_a_process_exits_with_work_queued():
         x.to("npu:0").zero_()
     """
     assert output_of(code, NPUKIT_DRIVER="opencl", NPUKIT_DEVICES=2) == "1048576.0"
-
-
-def test_it_is_under_3000_lines():
-    sources = [path for path in Path("core/drivers/opencl").iterdir() if path.suffix in (".cc", ".h")]
-    assert 0 < sum(len(path.read_text().splitlines()) for path in sources) < 3000

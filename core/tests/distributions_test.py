@@ -8,10 +8,7 @@ from torch import distributions
 
 import npukit  # noqa: F401
 
-
-@pytest.fixture(autouse=True)
-def _seed():
-    torch.manual_seed(0)
+pytestmark = pytest.mark.usefixtures("seeded")
 
 
 def parameters(*values, dtype):
@@ -72,3 +69,12 @@ def test_multinomial_never_picks_a_weight_of_zero(replacement):
     weights = torch.zeros(64, 65536, device="npu")
     weights[:, 123], weights[:, 40_000] = 1e-30, 1e-38
     assert set(torch.multinomial(weights, 2, replacement).flatten().tolist()) <= {123, 40_000}
+
+
+def test_multinomial_never_picks_zero_probability():
+    """Catches sampling that picks an impossible entry when a random draw is exactly zero."""
+    weights = torch.zeros(64, 65536, device="npu")
+    weights[:, 123] = weights[:, 40_000] = 0.5
+    # A 24-bit uniform is zero once in 17 million draws, so this takes 134 million.
+    picks = torch.cat([torch.multinomial(weights, 1) for _ in range(32)])
+    assert set(picks.flatten().tolist()) == {123, 40_000}

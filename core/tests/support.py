@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 import npukit
 
 PROFILE = os.environ.get("NPUKIT_PROFILE", "")
+LONG_SLEEP = 300_000_000  # Cycles of _sleep: far longer than the lines that follow it take.
 
 # The ops that take `alpha` and `beta`, each on three square matrices.
 PRODUCTS = {
@@ -28,6 +29,16 @@ def to_npu(tensor):
     storage = torch.empty(0, dtype=tensor.dtype).set_(tensor.untyped_storage()).to("npu")
     moved = storage.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
     return moved.requires_grad_(tensor.requires_grad)
+
+
+def assert_close(actual, expected, tolerance=1e-4):
+    """`actual` is on the device, and has the shape, dtype and values of the CPU tensor `expected`."""
+    assert actual.device.type == "npu"
+    torch.testing.assert_close(actual.detach().cpu(), expected.detach(), rtol=tolerance, atol=tolerance, equal_nan=True)
+
+
+def assert_equal(actual, expected):
+    assert_close(actual, expected, tolerance=0)
 
 
 def check(function, *inputs, **tolerances):

@@ -1,15 +1,15 @@
 """Compiled with no C++ compiler to be found, small models train as they do in eager mode."""
 
-import os
-
 import pytest
 import torch
 
 import npukit
 from tests.families import FAMILIES, trainer
 
+MARKS = {"llama": pytest.mark.smoke, "resnet": pytest.mark.smoke}
 
-@pytest.mark.parametrize("family", os.environ.get("TEST_FAMILIES", "").split() or FAMILIES)
+
+@pytest.mark.parametrize("family", [pytest.param(family, marks=MARKS.get(family, ())) for family in FAMILIES])
 def test_losses_follow_eager_mode(family, monkeypatch, tmp_path):
     for name, value in {"PATH": tmp_path, "CXX": tmp_path / "absent", "TORCHINDUCTOR_CACHE_DIR": tmp_path}.items():
         monkeypatch.setenv(name, str(value))

@@ -1,5 +1,7 @@
 """Whole models on the OpenCL driver, with no fallback."""
 
+import itertools
+
 import pytest
 import torch
 import transformers
@@ -10,14 +12,16 @@ from distributed.tests import ranks
 from tests.parallel import problem, resnet, sharded, train, transformer
 
 MODELS = {"transformer": transformer, "resnet": resnet}
+WAYS = ["eager", "float16", "bfloat16", "compiled"]
+MARKS = {("eager", "transformer"): pytest.mark.smoke}
+TRAININGS = [pytest.param(*case, marks=MARKS.get(case, ())) for case in itertools.product(WAYS, MODELS)]
 
 
 def losses_on_the_cpu(name):
     return train(*problem(MODELS[name], "cpu"))
 
 
-@pytest.mark.parametrize("name", MODELS)
-@pytest.mark.parametrize("way", ["eager", "float16", "bfloat16", "compiled"])
+@pytest.mark.parametrize(("way", "name"), TRAININGS)
 def test_training_follows_the_cpu(name, way):
     (model, *batch), dtype = problem(MODELS[name]), getattr(torch, way, None)
     if way == "compiled":

@@ -34,7 +34,10 @@ def data_parallel(rank, size):
     assert npukit.fallback_counts() == {}
 
 
-@pytest.mark.parametrize(("size", "profile"), [(2, ""), (4, "discrete"), *[(4, ""), (2, "discrete")] * EVERYTHING])
+@pytest.mark.parametrize(
+    ("size", "profile"),
+    [pytest.param(2, "", marks=pytest.mark.smoke), (4, "discrete"), *[(4, ""), (2, "discrete")] * EVERYTHING],
+)
 def test_ddp_and_fsdp(size, profile):
     ranks.run(data_parallel, size, NPUKIT_PROFILE=profile)
 
@@ -144,6 +147,7 @@ def two_hosts():
             subprocess.run(["ip", "netns", "delete", name])
 
 
+@pytest.mark.needs_namespaces
 @pytest.mark.parametrize("per_host", [1, *[2] * EVERYTHING])
 def test_across_namespaces(per_host, two_hosts, tmp_path):
     options = {"launchers": [host for host in two_hosts for _ in range(per_host)], "GLOO_SOCKET_IFNAME": "cable"}

@@ -31,18 +31,15 @@ def driver_tests(name, driver, hardware, env = {}, data = [], deps = [], long = 
         variables["TEST_DECLINES"] = "$(rootpath {})".format(declines)
         data = data + [declines]
     for suite, (sources, library) in _SUITES.items():
-        # These are about how much the host driver covers.
-        args = ["-k 'not (four_entries or every_core_op or counts_name_what_ran)'"]
-        if suite == "ops":
-            args.append("-p core.tests.declines_plugin")
         pytest_test(
             name = "{}_{}_test".format(name, suite),
             size = "large",
             srcs = [Label(source) for source in sources],
-            args = args,
+            args = ["-p core.tests.declines_plugin"] if suite == "ops" else [],
             data = [driver] + data,
             env = variables | {"TEST_SUITE": suite} | env,
             hardware = hardware,
+            markers = "not host_coverage",
             tags = tags + (["long"] if suite in long else []),
             deps = [Label(library)] + deps,
         )

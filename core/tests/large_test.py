@@ -1,5 +1,6 @@
 """Sizes and offsets past 2^31 elements. Pages that are never touched cost nothing, so the small case is quick."""
 
+import pytest
 import torch
 
 import npukit  # noqa: F401
@@ -15,6 +16,7 @@ def test_far_elements():
     assert x[-1:].expand(2).sum() == 14
 
 
+@pytest.mark.large_memory
 def test_sizes():
     x = torch.ones(COUNT, dtype=torch.uint8, device="npu")
     x[-2] = 9

@@ -322,6 +322,7 @@ def test_multinomial_follows_the_weights(replacement):
     assert shares[1] == pytest.approx(10 / 13, abs=0.015)
 
 
+@pytest.mark.host_coverage
 def test_counts_name_what_ran():
     x = torch.randn(4, 4).to("npu")
     npukit.reset_counts()

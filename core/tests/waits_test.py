@@ -90,6 +90,7 @@ WAITS = {
 }
 
 
+@pytest.mark.any_driver
 @pytest.mark.parametrize("name", WAITS)
 def test_ctrl_c_ends_the_wait(name, x):
     with signal_soon(), pytest.raises(KeyboardInterrupt):
@@ -144,6 +145,7 @@ def test_a_replay_is_queued_whole_and_a_handler_may_replay_too():
     assert output_of(program) == "0.0"
 
 
+@pytest.mark.any_driver
 def test_an_interrupted_download_writes_nothing_later():
     target = torch.zeros(1000)
     with torch.npu.stream(stream := torch.npu.Stream()):

@@ -52,9 +52,23 @@ def doctest_test(name, deps, hardware = "host", sanitize = True, size = "medium"
     for suffix, sanitizers in _SANITIZERS.items() if sanitize else []:
         _sanitized_test(name = name + "_" + suffix, binary = name, sanitizers = sanitizers, **common)
 
-def pytest_test(name, srcs, hardware = "host", tags = [], args = [], size = "medium", **kwargs):
-    """Runs `srcs` under pytest."""
+def pytest_test(name, srcs, hardware = "host", tags = [], args = [], size = "medium", markers = None, data = [], **kwargs):
+    """Runs `srcs` under pytest. It fails if no test is selected.
+
+    Args:
+      name: Target name.
+      srcs: Test files, which run in this order in one process.
+      hardware: What it needs.
+      tags: As for any test.
+      args: More arguments for pytest.
+      size: As for any test.
+      markers: Selects the tests, as pytest's `-m` does, by the markers that pytest.ini registers.
+      data: As for any test.
+      **kwargs: For py_test.
+    """
     main = Label("//tools/testing:pytest_main.py")
+    if markers:
+        args = args + ["-m '{}'".format(markers)]
     native.py_test(
         name = name,
         size = size,
@@ -63,6 +77,7 @@ def pytest_test(name, srcs, hardware = "host", tags = [], args = [], size = "med
         srcs = srcs + [main],
         main = main,
         args = ["$(rootpath {})".format(src) for src in srcs] + args,
+        data = data + [Label("//:pytest.ini")],
         tags = tags + ["hw-" + hardware],
         **kwargs
     )

@@ -118,6 +118,7 @@ def test_what_cannot_be_checked_is_one_line(arguments, defect, message):
     assert status == 1 and re.search(f"^npukit: .*{message}", output, re.M) and "Traceback" not in output, output
 
 
+@pytest.mark.needs_cc
 @pytest.mark.parametrize(("folder", "name"), [("my-chip", "my_chip"), ('a"; $(b) é', "a_b"), ("host", "my_host")])
 def test_a_new_driver_builds_and_reaches_tier_0(folder, name, tmp_path):
     folder = tmp_path / folder

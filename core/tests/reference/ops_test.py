@@ -27,6 +27,8 @@ def test_results_and_gradients(name, dtype):
         stayed[name] = not npukit.fallback_counts()
 
 
+@pytest.mark.host_coverage
+@pytest.mark.variant(name="float32")  # It counts what those cases found.
 def test_four_entries_in_five_need_no_fallback():
     print(f"{sum(stayed.values())} of {len(stayed)} entries are right in float32 with no fallback")
     assert sum(stayed.values()) >= 0.8 * len(stayed) > 0
@@ -54,6 +56,7 @@ def test_dtypes_that_only_cuda_takes(name, _):
                     raise AssertionError(f"{dtype}: {error}") from error
 
 
+@pytest.mark.host_coverage
 def test_every_core_op_but_the_ffts_is_on_the_device():
     from npukit import _routes
 

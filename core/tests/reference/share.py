@@ -24,4 +24,5 @@ def cases(database, entries, variants_of, *always):
                 for failure in KNOWN_FAILURES[database]
                 if failure.covers(name, variant, EVERYTHING) and (failure.on_host or not ON_THE_HOST_DRIVER)
             ]
+            marks.append(pytest.mark.variant(name=variant))
             yield pytest.param(name, variant, marks=marks, id=f"{name}-{variant}")

@@ -26,6 +26,8 @@ RATTLER = "py-rattler==0.30.0"
 CHANNELS = ["conda-forge"]
 SUBDIRS = ["linux-64", "noarch"]
 ENVIRONMENTS = {
+    # Only tools/lint needs this one. clang-22 has the compiler's own headers, such as <stddef.h>.
+    "clang-tidy": ["clang-22", "clang-tools 22.*", "libclang13 22.*"],
     "conda": [
         "bazel ==7.7.1",
         "buildifier",

@@ -39,7 +39,9 @@ class GlooRemote::Alarm : public std::enable_shared_from_this<Alarm> {
   struct Sleeper {
     Sleeper(Alarm& alarm, c10d::Work& operation) : alarm(alarm), operation(operation) {
       const std::lock_guard lock(alarm.mutex_);
-      if (!alarm.is_set_) alarm.worker_.Submit([self = alarm.shared_from_this()] { self->RingSoon(); });
+      if (!alarm.is_set_) {
+        alarm.worker_.Submit([self = alarm.shared_from_this()] { self->RingSoon(); });
+      }
       alarm.is_set_ = true;
       alarm.awaited_.push_back(&operation);
     }
@@ -55,7 +57,9 @@ class GlooRemote::Alarm : public std::enable_shared_from_this<Alarm> {
   void RingSoon() {
     std::this_thread::sleep_for(kCheckInterval);
     const std::lock_guard lock(mutex_);
-    for (c10d::Work* operation : awaited_) operation->abort();
+    for (c10d::Work* operation : awaited_) {
+      operation->abort();
+    }
     is_set_ = false;
   }
 
@@ -87,7 +91,9 @@ Progress GlooRemote::Start(const Transfer& transfer, Lane lane) { return Follow(
 
 Progress GlooRemote::Follow(Operation operation) {
   return [operation = std::move(operation), alarm = alarm_](bool is_peer_gone) {
-    if (!is_peer_gone) return alarm->WaitBriefly(*operation);
+    if (!is_peer_gone) {
+      return alarm->WaitBriefly(*operation);
+    }
     // The alarm may have rung once more, just as the last wait ended.
     return operation->wait(kPatienceForLastBytes) || operation->wait(kPatienceForLastBytes);
   };
@@ -96,7 +102,9 @@ Progress GlooRemote::Follow(Operation operation) {
 bool GlooRemote::IsGone(int peer) {
   const std::lock_guard lock(mutex_);
   Operation& end = watches_.at(peer).end;
-  if (!end) return true;
+  if (!end) {
+    return true;
+  }
   try {
     end->abort();
     end->wait(kForever);

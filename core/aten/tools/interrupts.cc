@@ -51,11 +51,15 @@ class CtrlCWatch {
  public:
   CtrlCWatch() : outer_(std::exchange(current, this)) {
     const std::lock_guard lock(mutex_);
-    if (watches_++ > 0) return;
+    if (watches_++ > 0) {
+      return;
+    }
     sigaction(SIGINT, nullptr, &installed_);
     const bool is_a_plain_function =
         !(installed_.sa_flags & SA_SIGINFO) && installed_.sa_handler != SIG_DFL && installed_.sa_handler != SIG_IGN;
-    if (!is_a_plain_function) return;
+    if (!is_a_plain_function) {
+      return;
+    }
     struct sigaction counting = installed_;
     counting.sa_handler = Count;
     sigaction(SIGINT, &counting, nullptr);
@@ -65,10 +69,14 @@ class CtrlCWatch {
   ~CtrlCWatch() {
     current = outer_;
     const std::lock_guard lock(mutex_);
-    if (--watches_ > 0) return;
+    if (--watches_ > 0) {
+      return;
+    }
     struct sigaction now;
     sigaction(SIGINT, nullptr, &now);
-    if (now.sa_handler == Count) sigaction(SIGINT, &installed_, nullptr);
+    if (now.sa_handler == Count) {
+      sigaction(SIGINT, &installed_, nullptr);
+    }
   }
 
   // Since the last call.
@@ -96,18 +104,25 @@ class CtrlCWatch {
 void RunSignalHandlers() {
   // The op that is waiting has turned autograd off for this thread, and a handler may run ops of its own.
   c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
-  if (!c10::InferenceMode::is_enabled())
+  if (!c10::InferenceMode::is_enabled()) {
     keys.excluded_ = keys.excluded_ - c10::autograd_dispatch_keyset_with_ADInplaceOrView;
+  }
   const c10::impl::ForceDispatchKeyGuard outside_the_op(keys);
   const py::gil_scoped_acquire locked;
-  if (PyErr_CheckSignals() != 0) throw HandlerError();
+  if (PyErr_CheckSignals() != 0) {
+    throw HandlerError();
+  }
 }
 
 void CheckInterrupt() {
-  if (!PythonIsRunning()) return;
+  if (!PythonIsRunning()) {
+    return;
+  }
   if (CtrlCWatch::current && CtrlCWatch::current->WasPressed()) {
     const py::gil_scoped_acquire locked;
-    if (py::module_::import("npukit._interrupts").attr("ends_backward")().cast<bool>()) throw AbandonedBackward();
+    if (py::module_::import("npukit._interrupts").attr("ends_backward")().cast<bool>()) {
+      throw AbandonedBackward();
+    }
   } else if (IsMainThread()) {
     RunSignalHandlers();
   }
@@ -115,7 +130,9 @@ void CheckInterrupt() {
 
 // Not with a guard: taking the GIL ends a daemon thread once Python is exiting, which a destructor would make an abort.
 void RunWithoutGil(const std::function<void()>& call) {
-  if (!PythonIsRunning() || !PyGILState_Check()) return call();
+  if (!PythonIsRunning() || !PyGILState_Check()) {
+    return call();
+  }
   PyThreadState* state = PyEval_SaveThread();
   try {
     call();
@@ -127,7 +144,9 @@ void RunWithoutGil(const std::function<void()>& call) {
 }
 
 void RunBlocking(const std::function<void()>& call) {
-  if (!IsAutogradThread()) return RunWithoutGil(call);
+  if (!IsAutogradThread()) {
+    return RunWithoutGil(call);
+  }
   const CtrlCWatch watch;
   RunWithoutGil(call);
   CheckInterrupt();

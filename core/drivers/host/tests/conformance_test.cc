@@ -36,7 +36,7 @@ void Conform(bool random) {
 }
 
 TEST_CASE("conformance") { Conform(false); }
-TEST_CASE("random programs") { Conform(true); }
+TEST_CASE("random programs" * doctest::test_suite("random")) { Conform(true); }
 
 Trial::Memory RunOn(int threads, const Trial& trial) {
   Trial::Memory memory = trial.memory;

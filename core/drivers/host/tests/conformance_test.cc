@@ -36,7 +36,7 @@ void Conform(bool random) {
 }
 
 TEST_CASE("conformance") { Conform(false); }
-TEST_CASE("random programs") { Conform(true); }
+TEST_CASE("random programs" * doctest::test_suite("random")) { Conform(true); }
 
 TEST_CASE("the conformance suite checks every named kernel") {
   for (const kernels::Schema* schema : kernels::kSchemas) {

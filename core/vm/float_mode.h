@@ -9,13 +9,15 @@ namespace npukit::vm {
 class DefaultFloatMode {
  public:
   DefaultFloatMode() : before_(_mm_getcsr()) {
-    if (before_ & kModeBits) [[unlikely]]
-      _mm_setcsr(before_ & ~kModeBits);
+    if (before_ & kModeBits) {
+      [[unlikely]] _mm_setcsr(before_ & ~kModeBits);
+    }
   }
   DefaultFloatMode(const DefaultFloatMode&) = delete;
   ~DefaultFloatMode() {
-    if (before_ & kModeBits) [[unlikely]]
-      _mm_setcsr(before_);
+    if (before_ & kModeBits) {
+      [[unlikely]] _mm_setcsr(before_);
+    }
   }
 
  private:

@@ -21,8 +21,9 @@ def _bazel(*arguments: str) -> str:
 
 def prepare() -> tuple[Path, dict[str, list[str]]]:
     """Builds the generated headers, and returns the directory that the compiler runs in, and each source's command."""
-    query = "mnemonic(CppCompile, //...)"
-    graph = json.loads(_bazel("aquery", "--output=jsonproto", "--include_artifacts=false", query))
+    # With the targets tagged `manual`, which give flags to a source that only a test compiles.
+    options = ["--build_manual_tests", "--output=jsonproto", "--include_artifacts=false"]
+    graph = json.loads(_bazel("aquery", *options, "mnemonic(CppCompile, //...)"))
     labels = {target["id"]: target["label"] for target in graph["targets"]}
     commands: dict[str, list[str]] = {}
     targets = set()

@@ -22,7 +22,9 @@ class Group final : public c10d::ProcessGroup {
 
   void Adopt(const c10::intrusive_ptr<c10d::Backend>& backend) {
     setDefaultBackend(CUSTOM);
-    for (const c10::DeviceType type : {c10::kPrivateUse1, c10::kCPU}) setBackend(type, CUSTOM, backend);
+    for (const c10::DeviceType type : {c10::kPrivateUse1, c10::kCPU}) {
+      setBackend(type, CUSTOM, backend);
+    }
   }
 
   // Only the members take part. The others get null.
@@ -35,10 +37,15 @@ class Group final : public c10d::ProcessGroup {
         !members.empty() && members.size() == ranks.size() && *members.begin() >= 0 && *members.rbegin() < size_;
     TORCH_CHECK_VALUE(is_valid, "split_group needs distinct ranks of a group of ", size_, ", but got [",
                       c10::Join(", ", ranks), "]");
-    if (!members.contains(rank_)) return nullptr;
+    if (!members.contains(rank_)) {
+      return nullptr;
+    }
 
     std::vector<int64_t> names;
-    for (const int member : members) names.push_back(names_[member]);
+    names.reserve(members.size());
+    for (const int member : members) {
+      names.push_back(names_[member]);
+    }
     const std::string key = c10::str("split:", c10::Join(",", members), ":", split_counts_[members]++);
     const auto given = options && *options ? *options : getDefaultBackend()->getBackendOptions();
     const Pointer group =
@@ -46,7 +53,9 @@ class Group final : public c10d::ProcessGroup {
                 std::distance(members.begin(), members.find(rank_)), names, timeout.value_or(given->timeout));
     group->setGroupName(name.value_or(getGroupName() + ":" + key));
     group->setGroupDesc(description.value_or(getGroupDesc() + ":split"));
-    if (bound_device_id_) group->getDefaultBackend()->eagerConnectSingleDevice(*bound_device_id_);
+    if (bound_device_id_) {
+      group->getDefaultBackend()->eagerConnectSingleDevice(*bound_device_id_);
+    }
     return group;
   }
 

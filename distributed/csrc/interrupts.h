@@ -17,7 +17,9 @@ class Pacer {
  public:
   bool IsDue() {
     const Clock::time_point now = Clock::now();
-    if (now < next_) return false;
+    if (now < next_) {
+      return false;
+    }
     next_ = now + kCheckInterval;
     return true;
   }

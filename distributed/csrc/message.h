@@ -17,7 +17,9 @@ class HostMessage final : public c10d::Work {
 
   // A message that is given up would block its connection, so a wait that throws fails the group.
   bool wait(Timeout timeout) override {
-    if (isCompleted() && isSuccess()) return true;
+    if (isCompleted() && isSuccess()) {
+      return true;
+    }
     try {
       RunInCaller(*transport_, name_,
                   [&] { transport_->Await({pending_}, timeout == kNoTimeout ? timeout_ : timeout); });

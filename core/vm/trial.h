@@ -1,6 +1,7 @@
 // A program together with its launch and its memory, for tests and the conformance suite.
 #pragma once
 
+#include <algorithm>
 #include <cstring>
 #include <stdexcept>
 

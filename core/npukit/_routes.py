@@ -25,12 +25,9 @@ MEMORY_OPS = """
 
 
 def _driver_has(kernel: str, example: Callable[[Any, Any], Any]) -> bool:
-    def launches() -> int:
-        return sum(count for name, count in runtime.launch_counts().items() if name.startswith(kernel))
-
-    before = launches()
+    before = runtime.launch_counts().get(kernel, 0)
     example(F, torch.ones(2, 2, 2, 2).to("npu").requires_grad_())
-    return launches() > before
+    return runtime.launch_counts().get(kernel, 0) > before
 
 
 def find() -> dict[str, str]:

@@ -36,7 +36,7 @@ struct CompiledProgram::Kernel {
   void Enqueue(cl_command_queue queue, const std::vector<int64_t>& words, cl_mem table, cl_mem fault,
                const std::vector<cl_mem>& buffers, size_t items, size_t group_size) {
     const auto bind = [&](int index, cl_mem buffer) {
-      Check(cl.SetKernelArg(handle.get(), index, sizeof buffer, &buffer), "buffer argument");
+      Check(cl.SetKernelArg(handle.get(), index, sizeof(cl_mem), &buffer), "buffer argument");
     };
     std::lock_guard lock(mutex);
     if (table) {
@@ -45,7 +45,9 @@ struct CompiledProgram::Kernel {
       Check(cl.SetKernelArg(handle.get(), 0, words.size() * sizeof(int64_t), words.data()), "kernel argument");
     }
     bind(1, fault);
-    for (size_t i = 0; i < buffers.size(); ++i) bind(2 + i, buffers[i]);
+    for (size_t i = 0; i < buffers.size(); ++i) {
+      bind(2 + i, buffers[i]);
+    }
     Check(cl.EnqueueNDRangeKernel(queue, handle.get(), 1, nullptr, &items, &group_size, 0, nullptr, nullptr), "launch");
   }
 
@@ -78,7 +80,9 @@ void CompiledProgram::DeclineWhatTheDeviceLacks() const {
 std::shared_ptr<CompiledProgram::Kernel> CompiledProgram::KernelFor(bool by_value) {
   std::lock_guard lock(mutex_);
   std::shared_ptr<Kernel>& kernel = kernels_[by_value];
-  if (kernel) return kernel;
+  if (kernel) {
+    return kernel;
+  }
   const std::string source = WriteSource(program_, Arguments(program_, by_value), device_.group_size);
   kernel = std::make_shared<Kernel>(Compile(device_, source));
   return kernel;
@@ -131,8 +135,12 @@ void CompiledProgram::Launch(Stream& stream, const npukit_launch& launch) {
   words[Arguments::kRowsAreAdjacent] = rows_are_adjacent;
   words[Arguments::kParallelRank] = parallel_rank;
   words[Arguments::kReducedRank] = reduced_rank;
-  for (uint32_t map = 0; map < program_.map_count; ++map) words[layout.Map(map)] = vm::MapOf(launch, map)[0];
-  for (uint32_t i = 0; i < program_.scalar_count; ++i) words[layout.scalars + i] = launch.scalars[i].i;
+  for (uint32_t map = 0; map < program_.map_count; ++map) {
+    words[layout.Map(map)] = vm::MapOf(launch, map)[0];
+  }
+  for (uint32_t i = 0; i < program_.scalar_count; ++i) {
+    words[layout.scalars + i] = launch.scalars[i].i;
+  }
   std::vector<cl_mem> buffers;
   for (uint32_t i = 0; i < program_.buffer_count; ++i) {
     const npukit_buffer& buffer = launch.buffers[i];
@@ -143,7 +151,8 @@ void CompiledProgram::Launch(Stream& stream, const npukit_launch& launch) {
   }
 
   const std::shared_ptr<Kernel> kernel = KernelFor(layout.by_value);
-  const int64_t rows_of_group = group >> lane_bits, most_rows = device_.most_items / group * rows_of_group;
+  const int64_t rows_of_group = group >> lane_bits;
+  const int64_t most_rows = device_.most_items / group * rows_of_group;
   for (int64_t first = 0; first < rows; first += most_rows) {
     const int64_t count = std::min(most_rows, rows - first);
     const size_t items = (count + rows_of_group - 1) / rows_of_group * group;

@@ -90,9 +90,9 @@ std::vector<double> Flattened(const Attributes& attributes) {
 template <class Kernel>
 void CheckRoundTrips() {
   INFO(std::string(Kernel::kSchema.name));
-  Random random(1);
   const std::vector<npukit_operand> operands(Kernel::kSchema.operands.size(), kTensor);
-  for (int round = 0; round < 50; ++round) {
+  for (int seed = 0; seed < 50; ++seed) {
+    Random random(seed);
     typename Kernel::Attributes attributes;
     Kernel::Attributes::ForEach(attributes, [&]<class Value>(const AttributeSchema& attribute, Value& value) {
       value = Draw<Value>(random, attribute);

@@ -2,7 +2,6 @@
 
 #include <doctest/doctest.h>
 
-#include <algorithm>
 #include <thread>
 
 #include "core/drivers/kit/programs.h"

@@ -11,7 +11,7 @@ namespace kit = npukit::kit;
 namespace vm = npukit::vm;
 using npukit::kernels::Matmul;
 
-extern "C" const npukit_driver* template_driver();
+extern "C" const npukit_driver* npukit_template_driver();
 
 // As the template defines it.
 struct npukit_allocation {
@@ -113,7 +113,7 @@ void LaunchKernel(npukit_stream*, npukit_plan* plan, const npukit_kernel_launch*
 }
 
 npukit_driver MakeTable() {
-  npukit_driver table = *template_driver();
+  npukit_driver table = *npukit_template_driver();
   table.take_fault = kit::Entry<TakeFault>;
   table.load_program = kit::Entry<LoadProgram>;
   table.unload_program = kit::Delete;

@@ -29,7 +29,7 @@ def compile_in(folder: Path, *command: str | Path) -> str:
 def test_a_driver_builds_and_conforms(include: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     shutil.copy("core/_npukit/template/driver.c", tmp_path)
     shutil.copy("core/drivers/kit/tests/vendor_driver.cc", tmp_path)
-    tier_0 = ["cc", "-c", "-fPIC", f"-I{include}", "-Dnpukit_get_driver=template_driver", "driver.c"]
+    tier_0 = ["cc", "-c", "-fPIC", f"-I{include}", "-Dnpukit_get_driver=npukit_template_driver", "driver.c"]
     assert compile_in(tmp_path, *tier_0) == ""
     sources = ["driver.o", "vendor_driver.cc", *include.rglob("*.cc")]
     assert compile_in(tmp_path, *CXX, f"-I{include}", "-shared", "-Wl,-z,defs", "-o", "libvendor.so", *sources) == ""
@@ -55,15 +55,19 @@ const Request request(Attention{}, {.causal = true}, {.seed = 1, .offset = 2});
 """
 
 
+def complaints_about(source: str, include: Path, folder: Path) -> str:
+    (folder / "request.cc").write_text(source)
+    return compile_in(folder, *CXX, f"-I{include}", "-fsyntax-only", "request.cc")
+
+
+def test_a_right_request_compiles(include: Path, tmp_path: Path) -> None:
+    assert complaints_about(REQUEST, include, tmp_path) == ""
+
+
 @pytest.mark.parametrize(
     ("right", "wrong"),
     [(".causal", ".casual"), (".mask", ".bias"), (".value = 0, ", ""), (", {.seed = 1, .offset = 2}", "")],
     ids=["misspelt attribute", "misspelt operand", "missing operand", "missing scalars"],
 )
 def test_a_wrong_request_does_not_compile(include: Path, tmp_path: Path, right: str, wrong: str) -> None:
-    def complaints(source: str) -> str:
-        (tmp_path / "request.cc").write_text(source)
-        return compile_in(tmp_path, *CXX, f"-I{include}", "-fsyntax-only", "request.cc")
-
-    assert complaints(REQUEST) == ""
-    assert "error" in complaints(REQUEST.replace(right, wrong))
+    assert "error" in complaints_about(REQUEST.replace(right, wrong), include, tmp_path)

@@ -19,7 +19,7 @@ void* FindInClblast(const char* symbol) {
   throw Failure(NPUKIT_INVALID, std::string("CLBlast cannot be loaded: ") + dlerror());
 }
 
-#define NPUKIT_FIND(name) reinterpret_cast<decltype(&name)>(FindInClblast(#name))
+#define NPUKIT_FIND(name) reinterpret_cast<decltype(&(name))>(FindInClblast(#name))
 
 // CLBlast looks in its caches and then fills them, with no lock between.
 std::mutex clblast_mutex;

@@ -106,6 +106,17 @@ def test_a_formula_promotes_as_in_eager_mode(dtype):
     assert fused(launches) == sum(launches.values()) == 1
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_a_formula_broadcasts_its_tensors_and_takes_numbers_that_change(dtype):
+    def function(grad, x, limit):
+        return torch.ops.aten.hardshrink_backward(grad, x * 4, limit)
+
+    compiled = torch.compile(function, fullgraph=True)
+    for limit in (1, 2, 3):  # Dynamo makes a symbol of the second.
+        launches = check(function, randn(6, 1, dtype=dtype), randn(70, dtype=dtype), limit, compiled=compiled)
+        assert fused(launches) and all(name.startswith("fused_") for name in launches)
+
+
 def test_a_formula_has_its_gradient():
     launches = check(lambda x: torch.special.i0e(x * 2).sum(1), randn(6, 8, grad=True), tolerance=1e-5)
     assert fused(launches) == sum(launches.values())

@@ -22,13 +22,14 @@ namespace {
 // Python names a value by the position of its instruction, so it holds no pointer into a builder.
 using Id = uint16_t;
 using OptionalId = std::optional<Id>;
-// The Operand is a literal.
 using IdOrLiteral = std::variant<Id, Operand>;
+// Of an opcode, a dtype or a combine, as in a listing.
+using Name = std::string_view;
 
 constexpr size_t kMostArguments = std::extent_v<decltype(Instruction::args)>;
 
 template <class Info, size_t kCount>
-int FindName(const Info (&table)[kCount], std::string_view name, const std::string& what) {
+int FindName(const Info (&table)[kCount], Name name, const std::string& what) {
   const Info* found = std::ranges::find(table, name, &Info::name);
   if (found == std::end(table)) {
     throw std::invalid_argument("there is no " + what + " \"" + std::string(name) + "\"");
@@ -36,8 +37,8 @@ int FindName(const Info (&table)[kCount], std::string_view name, const std::stri
   return int(found - table);
 }
 
-DType DTypeNamed(std::string_view name) { return DType(FindName(kDTypes, name, "dtype")); }
-npukit_combine CombineNamed(std::string_view name) { return npukit_combine(FindName(kCombines, name, "combine")); }
+DType DTypeNamed(Name name) { return DType(FindName(kDTypes, name, "dtype")); }
+npukit_combine CombineNamed(Name name) { return npukit_combine(FindName(kCombines, name, "combine")); }
 
 // An Access, with its values as Python names them.
 struct Location {
@@ -57,11 +58,68 @@ struct OwnedProgram {
 // A Builder that checks the values it is given, and gives equal values the same id.
 class NumberedBuilder {
  public:
+  Instruction InstructionAt(Id id) {
+    Instruction instruction = code_[At(id).id];
+    for (uint16_t& arg : instruction.args) {
+      if (arg != NPUKIT_NO_VALUE) {
+        arg = IdOf(At(arg));
+      }
+    }
+    return instruction;
+  }
+
+  Id Argument(uint16_t slot, Name type) { return IdOf(code_.Argument(slot, DTypeNamed(type))); }
+  Id Index(uint16_t map, npukit_scope scope, Name type) { return IdOf(code_.Index(map, scope, DTypeNamed(type))); }
+  Id Load(const Location& from) { return IdOf(code_.Load(AccessOf(from))); }
+  void Store(const Location& to, Id x) { code_.Store(AccessOf(to), At(x)); }
+  void Atomic(Name combine, const Location& to, Id x) { code_.Atomic(CombineNamed(combine), AccessOf(to), At(x)); }
+  void Assert(Id condition, int64_t code) { code_.Assert(At(condition), code); }
+  Id Cast(const IdOrLiteral& x, Name dtype) { return IdOf(code_.Cast(OperandOf(x), DTypeNamed(dtype))); }
+  Id Bitcast(Id x) { return IdOf(code_.Bitcast(At(x))); }
+  Id Reduce(Name combine, Id x) { return IdOf(code_.Reduce(CombineNamed(combine), At(x))); }
+  Id ArgReduce(Name combine, Id x, Id index) { return IdOf(code_.ArgReduce(CombineNamed(combine), At(x), At(index))); }
+  Id Philox(Id seed, Id offset, Id index) { return IdOf(code_.Philox(At(seed), At(offset), At(index))); }
+
+  Id CheckIndex(Id index, Id size, bool allow_negative, OptionalId predicate) {
+    return IdOf(code_.CheckIndex(At(index), At(size), allow_negative, AtOptional(predicate)));
+  }
+
+  Id Apply(Name name, const std::vector<IdOrLiteral>& operands) {
+    const auto op = Opcode(FindName(kOpcodes, name, "opcode"));
+    if (!IsArithmetic(op) || std::ssize(operands) != kOpcodes[op].arity) {
+      throw std::invalid_argument(std::string(name) + " is no arithmetic on " + std::to_string(operands.size()) +
+                                  " operands");
+    }
+    std::array<Operand, kMostArguments> args;
+    for (size_t i = 0; i < operands.size(); ++i) {
+      args[i] = OperandOf(operands[i]);
+    }
+    return IdOf(code_.Apply(op, args[0], args[1], args[2]));
+  }
+
+  Id Call(uint16_t function, Name dtype, const std::vector<Id>& operands) {
+    if (operands.empty() || operands.size() > kMostArguments) {
+      throw std::invalid_argument("a call has one to three operands, not " + std::to_string(operands.size()));
+    }
+    std::array<Value, kMostArguments> args;
+    for (size_t i = 0; i < operands.size(); ++i) {
+      args[i] = At(operands[i]);
+    }
+    return IdOf(code_.Call(function, DTypeNamed(dtype), args[0], args[1], args[2]));
+  }
+
+  nb::tuple Finish() const {
+    nb::object program = nb::type<OwnedProgram>()();
+    const SlotOrigins origins = Optimize(code_.program(), nb::cast<OwnedProgram&>(program).code);
+    return nb::make_tuple(program, origins.buffers, origins.maps, origins.scalars);
+  }
+
+ private:
   Value At(Id id) {
-    if (id >= code.program().instruction_count) {
+    if (id >= code_.program().instruction_count) {
       throw std::out_of_range("the builder has no value " + std::to_string(id));
     }
-    return {&code, id};
+    return {&code_, id};
   }
 
   Value AtOptional(OptionalId id) { return id ? At(*id) : Value{}; }
@@ -78,55 +136,13 @@ class NumberedBuilder {
   }
 
   Id IdOf(Value value) {
-    numbering_.Update(code.program());
+    numbering_.Update(code_.program());
     return Id(numbering_.FirstOf(value.id));
   }
 
-  Builder code{Builder::kLargestCapacity};
-
- private:
+  Builder code_{Builder::kLargestCapacity};
   ValueNumbering numbering_;
 };
-
-Id ApplyNamed(NumberedBuilder& b, std::string_view name, const std::vector<IdOrLiteral>& operands) {
-  const auto op = Opcode(FindName(kOpcodes, name, "opcode"));
-  if (!IsArithmetic(op) || std::ssize(operands) != kOpcodes[op].arity) {
-    throw std::invalid_argument(std::string(name) + " is no arithmetic on " + std::to_string(operands.size()) +
-                                " operands");
-  }
-  std::array<Operand, kMostArguments> args;
-  for (size_t i = 0; i < operands.size(); ++i) {
-    args[i] = b.OperandOf(operands[i]);
-  }
-  return b.IdOf(b.code.Apply(op, args[0], args[1], args[2]));
-}
-
-Id CallNumbered(NumberedBuilder& b, uint16_t function, std::string_view dtype, const std::vector<Id>& operands) {
-  if (operands.empty() || operands.size() > kMostArguments) {
-    throw std::invalid_argument("a call has one to three operands, not " + std::to_string(operands.size()));
-  }
-  std::array<Value, kMostArguments> args;
-  for (size_t i = 0; i < operands.size(); ++i) {
-    args[i] = b.At(operands[i]);
-  }
-  return b.IdOf(b.code.Call(function, DTypeNamed(dtype), args[0], args[1], args[2]));
-}
-
-Instruction InstructionAt(NumberedBuilder& b, Id id) {
-  Instruction instruction = b.code[b.At(id).id];
-  for (uint16_t& arg : instruction.args) {
-    if (arg != NPUKIT_NO_VALUE) {
-      arg = b.IdOf(b.At(arg));
-    }
-  }
-  return instruction;
-}
-
-nb::tuple Finish(const NumberedBuilder& b) {
-  nb::object program = nb::type<OwnedProgram>()();
-  const SlotOrigins origins = Optimize(b.code.program(), nb::cast<OwnedProgram&>(program).code);
-  return nb::make_tuple(program, origins.buffers, origins.maps, origins.scalars);
-}
 
 std::vector<OptionalId> ArgumentsOf(const Instruction& instruction) {
   std::vector<OptionalId> args;
@@ -136,7 +152,7 @@ std::vector<OptionalId> ArgumentsOf(const Instruction& instruction) {
   return args;
 }
 
-std::optional<std::string_view> CombineOf(const Instruction& instruction) {
+std::optional<Name> CombineOf(const Instruction& instruction) {
   if (!Combines(instruction.opcode)) {
     return std::nullopt;
   }
@@ -223,43 +239,31 @@ void BindOperands(nb::module_& m) {
   nb::class_<Location>(m, "Access")
       .def(
           "__init__",
-          [](Location* self, uint16_t buffer, uint16_t map, std::string_view dtype, npukit_scope scope,
-             OptionalId offset,
+          [](Location* self, uint16_t buffer, uint16_t map, Name dtype, npukit_scope scope, OptionalId offset,
              OptionalId predicate) { new (self) Location{buffer, map, DTypeNamed(dtype), scope, offset, predicate}; },
           "buffer"_a, "map"_a, "dtype"_a, "scope"_a, "offset"_a = nb::none(), "predicate"_a = nb::none());
 }
 
 void BindBuilder(nb::module_& m) {
-  using B = NumberedBuilder;
-  using Name = std::string_view;
-  nb::class_<B>(m, "Builder")
+  nb::class_<NumberedBuilder>(m, "Builder")
       .def(nb::init<>())
-      .def("__getitem__", InstructionAt)
-      .def("scalar", [](B& b, uint16_t slot, Name type) { return b.IdOf(b.code.Argument(slot, DTypeNamed(type))); })
-      .def("index", [](B& b, uint16_t map, npukit_scope scope,
-                       Name type) { return b.IdOf(b.code.Index(map, scope, DTypeNamed(type))); })
-      .def("load", [](B& b, const Location& from) { return b.IdOf(b.code.Load(b.AccessOf(from))); })
-      .def("store", [](B& b, const Location& to, Id x) { b.code.Store(b.AccessOf(to), b.At(x)); })
-      .def("atomic", [](B& b, Name combine, const Location& to,
-                        Id x) { b.code.Atomic(CombineNamed(combine), b.AccessOf(to), b.At(x)); })
-      .def(
-          "check_index",
-          [](B& b, Id index, Id size, bool allow_negative, OptionalId predicate) {
-            return b.IdOf(b.code.CheckIndex(b.At(index), b.At(size), allow_negative, b.AtOptional(predicate)));
-          },
-          "index"_a, "size"_a, "allow_negative"_a, "predicate"_a = nb::none())
-      .def("assert_", [](B& b, Id condition, int64_t code) { b.code.Assert(b.At(condition), code); })
-      .def("cast", [](B& b, const IdOrLiteral& x,
-                      Name dtype) { return b.IdOf(b.code.Cast(b.OperandOf(x), DTypeNamed(dtype))); })
-      .def("bitcast", [](B& b, Id x) { return b.IdOf(b.code.Bitcast(b.At(x))); })
-      .def("apply", ApplyNamed)
-      .def("reduce", [](B& b, Name combine, Id x) { return b.IdOf(b.code.Reduce(CombineNamed(combine), b.At(x))); })
-      .def("arg_reduce", [](B& b, Name combine, Id x,
-                            Id index) { return b.IdOf(b.code.ArgReduce(CombineNamed(combine), b.At(x), b.At(index))); })
-      .def("philox", [](B& b, Id seed, Id offset,
-                        Id index) { return b.IdOf(b.code.Philox(b.At(seed), b.At(offset), b.At(index))); })
-      .def("call", CallNumbered)
-      .def("finish", Finish);
+      .def("__getitem__", &NumberedBuilder::InstructionAt)
+      .def("scalar", &NumberedBuilder::Argument)
+      .def("index", &NumberedBuilder::Index)
+      .def("load", &NumberedBuilder::Load)
+      .def("store", &NumberedBuilder::Store)
+      .def("atomic", &NumberedBuilder::Atomic)
+      .def("check_index", &NumberedBuilder::CheckIndex, "index"_a, "size"_a, "allow_negative"_a,
+           "predicate"_a = nb::none())
+      .def("assert_", &NumberedBuilder::Assert)
+      .def("cast", &NumberedBuilder::Cast)
+      .def("bitcast", &NumberedBuilder::Bitcast)
+      .def("apply", &NumberedBuilder::Apply)
+      .def("reduce", &NumberedBuilder::Reduce)
+      .def("arg_reduce", &NumberedBuilder::ArgReduce)
+      .def("philox", &NumberedBuilder::Philox)
+      .def("call", &NumberedBuilder::Call)
+      .def("finish", &NumberedBuilder::Finish);
 }
 
 }  // namespace

@@ -150,7 +150,8 @@ class _Launch:
             return self._index(self.maps[instruction.map], self.loop.device).to(dtype)
         if op == "load":
             loaded = self._load(instruction, *args[1:])
-            return loaded.to(self.loop.device, value_type(loaded.dtype), copy=True)  # A store may change the place.
+            wide = loaded.dtype if loaded.is_complex() else value_type(dtype)
+            return loaded.to(self.loop.device, wide, copy=True)  # A store may change the place.
         if op in ("store", "atomic"):
             self._store(instruction, *args)
             return None

@@ -26,22 +26,28 @@ void AddRow(const AttentionSizes& sizes, const Inputs& in, int64_t row, Outputs&
   const auto [batches, heads, key_heads, queries, keys, features, channels] = sizes;
   const int64_t first_key = row / queries / (heads / key_heads) * keys;
   const int64_t seen = in.causal ? std::min(row % queries + 1, keys) : keys;
-  Values weights(seen), slopes(seen);
-  double total = 0, total_slope = 0;
+  Values weights(seen);
+  Values slopes(seen);
+  double total = 0;
+  double total_slope = 0;
   for (int64_t s = 0; s < seen; ++s) {
     double score = in.mask.empty() ? 0 : in.mask[row * keys + s];
-    for (int64_t e = 0; e < features; ++e)
+    for (int64_t e = 0; e < features; ++e) {
       score += kScale * in.query[row * features + e] * in.key[(first_key + s) * features + e];
+    }
     weights[s] = std::exp(score);
     total += weights[s];
   }
   sums.logsumexp[row] = std::log(total);
   for (int64_t s = 0; s < seen; ++s) {
     weights[s] /= total;
-    if (in.dropout && vm::Philox(kSeedAndOffset, kSeedAndOffset, row * keys + s) < in.dropout * 0x1p32) continue;
+    if (in.dropout && vm::Philox(kSeedAndOffset, kSeedAndOffset, row * keys + s) < in.dropout * 0x1p32) {
+      continue;
+    }
     const double kept = weights[s] / (1 - in.dropout);
     for (int64_t i = 0; i < channels; ++i) {
-      const int64_t of_query = row * channels + i, of_key = (first_key + s) * channels + i;
+      const int64_t of_query = row * channels + i;
+      const int64_t of_key = (first_key + s) * channels + i;
       sums.out[of_query] += kept * in.value[of_key];
       slopes[s] += kept * in.value[of_key] * in.grad_out[of_query];
       sums.grad_value[of_key] += kept * in.grad_out[of_query];
@@ -51,7 +57,8 @@ void AddRow(const AttentionSizes& sizes, const Inputs& in, int64_t row, Outputs&
   for (int64_t s = 0; s < seen; ++s) {
     const double grad_score = kScale * (slopes[s] - weights[s] * total_slope);
     for (int64_t e = 0; e < features; ++e) {
-      const int64_t of_query = row * features + e, of_key = (first_key + s) * features + e;
+      const int64_t of_query = row * features + e;
+      const int64_t of_key = (first_key + s) * features + e;
       sums.grad_query[of_query] += grad_score * in.key[of_key];
       sums.grad_key[of_key] += grad_score * in.query[of_query];
     }
@@ -65,7 +72,9 @@ Outputs Reference(const AttentionSizes& sizes, const Inputs& in) {
                   .grad_query = Values(in.query.size()),
                   .grad_key = Values(in.key.size()),
                   .grad_value = Values(in.value.size())};
-  for (int64_t row = 0; row < rows; ++row) AddRow(sizes, in, row, sums);
+  for (int64_t row = 0; row < rows; ++row) {
+    AddRow(sizes, in, row, sums);
+  }
   return sums;
 }
 
@@ -78,7 +87,8 @@ void CompareAll(const Case& c, const char* name, const Array& array, const Value
 
 void CheckAttention(Case& c, const AttentionSizes& sizes, bool backward) {
   const auto [batches, heads, key_heads, queries, keys, features, channels] = sizes;
-  const bool causal = c.Varies(), is_masked = c.Varies();
+  const bool causal = c.Varies();
+  const bool is_masked = c.Varies();
   const double dropout = c.Varies() ? 0.25 : 0;
   const DType dtype = c.Float();
   Array q = c.New(dtype, {batches, heads, queries, features});
@@ -86,10 +96,17 @@ void CheckAttention(Case& c, const AttentionSizes& sizes, bool backward) {
   Array v = c.New(dtype, {batches, key_heads, keys, channels});
   Array out = c.New(dtype, {batches, heads, queries, channels});
   Array log_sum = c.New(vm::ValueType(dtype), {batches, heads, queries});
-  Array grad = c.New(dtype, out.sizes), dq = q, dk = k, dv = v;
+  Array grad = c.New(dtype, out.sizes);
+  Array dq = q;
+  Array dk = k;
+  Array dv = v;
   Array mask = is_masked ? c.New(c.Float(), {batches, heads, queries, keys}) : Array();
-  if (is_masked && c.Varies()) mask.strides[Pick(c.random, 0, 1)] = 0;
-  if (c.Varies(4)) k.strides[0] = v.strides[0] = 0;
+  if (is_masked && c.Varies()) {
+    mask.strides[Pick(c.random, 0, 1)] = 0;
+  }
+  if (c.Varies(4)) {
+    k.strides[0] = v.strides[0] = 0;
+  }
 
   const kernels::Attention::Attributes attributes = {.scale = kScale, .causal = causal, .dropout = dropout};
   const kernels::Attention::Scalars scalars = {.seed = kSeedAndOffset, .offset = kSeedAndOffset};
@@ -125,7 +142,9 @@ void CheckAttention(Case& c, const AttentionSizes& sizes, bool backward) {
                                              .dropout = dropout});
   CompareAll(c, "logsumexp", log_sum, expected.logsumexp, 1);
   CompareAll(c, "out", out, expected.out, 1);
-  if (!backward) return;
+  if (!backward) {
+    return;
+  }
   CompareAll(c, "grad_query", dq, expected.grad_query, 4);
   CompareAll(c, "grad_key", dk, expected.grad_key, 8);
   CompareAll(c, "grad_value", dv, expected.grad_value, 8);

@@ -108,7 +108,9 @@ def test_attention_is_replayed_on_a_chip_that_lacks_some_of_its_arithmetic():
         torch.testing.assert_close(out.cpu(), attend(q, q, q))
         print("instruction::exp" in npukit.fallback_counts())
     """
-    assert output_of(code, NPUKIT_FALLBACK="allow", NPUKIT_PROFILE="programs-only", **altered_driver("no-exp")) == "True"
+    assert (
+        output_of(code, NPUKIT_FALLBACK="allow", NPUKIT_PROFILE="programs-only", **altered_driver("no-exp")) == "True"
+    )
 
 
 def test_a_whole_training_step():

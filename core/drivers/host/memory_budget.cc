@@ -19,7 +19,9 @@ constexpr uint64_t kHeadroom = 64 << 20;
 // An unlimited group says "max", which is no number.
 std::optional<uint64_t> ReadNumber(const std::string& file) {
   uint64_t number;
-  if (std::ifstream(file) >> number) return number;
+  if (std::ifstream(file) >> number) {
+    return number;
+  }
   return {};
 }
 
@@ -29,7 +31,9 @@ uint64_t SumFields(const std::string& file, std::initializer_list<std::string> n
   uint64_t sum = 0;
   for (std::string line; std::getline(lines, line);) {
     for (const std::string& name : names) {
-      if (line.starts_with(name)) sum += std::strtoull(line.c_str() + name.size(), nullptr, 10);
+      if (line.starts_with(name)) {
+        sum += std::strtoull(line.c_str() + name.size(), nullptr, 10);
+      }
     }
   }
   return sum;
@@ -39,7 +43,9 @@ uint64_t Remainder(uint64_t whole, uint64_t part) { return whole - std::min(whol
 
 uint64_t UntouchedBytes(void* address, uint64_t size) {
   std::vector<unsigned char> pages((size + kPage - 1) / kPage);
-  if (mincore(address, size, pages.data()) != 0) return 0;
+  if (mincore(address, size, pages.data()) != 0) {
+    return 0;
+  }
   return kPage * std::ranges::count_if(pages, [](unsigned char page) { return !(page & 1); });
 }
 
@@ -60,18 +66,24 @@ MemoryBudget::MemoryBudget(std::string root) : root_(std::move(root)) {
 }
 
 void MemoryBudget::AddGroups(const std::string& mount, std::string path, const Group& names) {
-  if (path == "/") path.clear();
+  if (path == "/") {
+    path.clear();
+  }
   while (true) {
     const std::string folder = root_ + mount + path + "/";
     groups_.push_back({folder + names.limit, folder + names.usage, folder + names.statistics, names.prefix});
-    if (path.find('/') == std::string::npos) return;
+    if (path.find('/') == std::string::npos) {
+      return;
+    }
     path.erase(path.rfind('/'));
   }
 }
 
 uint64_t MemoryBudget::Total() const {
   uint64_t total = uint64_t(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
-  for (const Group& group : groups_) total = std::min(total, ReadNumber(group.limit).value_or(total));
+  for (const Group& group : groups_) {
+    total = std::min(total, ReadNumber(group.limit).value_or(total));
+  }
   return total;
 }
 
@@ -81,7 +93,9 @@ uint64_t MemoryBudget::Available() const {
   for (const Group& group : groups_) {
     const std::optional<uint64_t> limit = ReadNumber(group.limit);
     const uint64_t usage = ReadNumber(group.usage).value_or(0);
-    if (!limit || Remainder(*limit, usage) >= available) continue;
+    if (!limit || Remainder(*limit, usage) >= available) {
+      continue;
+    }
     // The kernel drops cached files and their inodes before it kills anything.
     const uint64_t cached = SumFields(
         group.statistics, {group.prefix + "inactive_file ", group.prefix + "active_file ", "slab_reclaimable "});
@@ -98,7 +112,9 @@ bool MemoryBudget::HasRoom(uint64_t size) {
   }
   // Looking at the pages is slow, and needless if there is room even with none of them touched.
   uint64_t unsettled = 0;
-  for (const auto& [_, mapped] : unsettled_) unsettled += mapped;
+  for (const auto& [_, mapped] : unsettled_) {
+    unsettled += mapped;
+  }
   bool has_room = size <= Remainder(Available(), kHeadroom + unsettled);
   if (!has_room) {
     const uint64_t untouched = CountUntouched();  // First, so that a page which is touched meanwhile is not missed.

@@ -14,7 +14,9 @@ cpu_set_t chosen_cores;
 
 void ChooseCores(std::span<const uint32_t> cores) {
   CPU_ZERO(&chosen_cores);
-  for (const uint32_t core : cores) CPU_SET(core, &chosen_cores);
+  for (const uint32_t core : cores) {
+    CPU_SET(core, &chosen_cores);
+  }
 }
 
 std::thread StartThread(const char* name, std::function<void()> body) {
@@ -24,7 +26,9 @@ std::thread StartThread(const char* name, std::function<void()> body) {
     body();
   });
   // If the cores have been taken from the process since, this fails, and the thread stays where it is.
-  if (CPU_COUNT(&chosen_cores) > 0) pthread_setaffinity_np(thread.native_handle(), sizeof chosen_cores, &chosen_cores);
+  if (CPU_COUNT(&chosen_cores) > 0) {
+    pthread_setaffinity_np(thread.native_handle(), sizeof chosen_cores, &chosen_cores);
+  }
   return thread;
 }
 

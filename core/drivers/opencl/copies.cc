@@ -24,14 +24,16 @@ void Read(Stream& stream, void* target, cl_mem source, uint64_t offset, uint64_t
 
 void Copy(Stream& stream, const npukit_allocation* target, uint64_t target_offset, const npukit_allocation* source,
           uint64_t source_offset, uint64_t size) {
-  const cl_mem to = BufferOf(target, target_offset, size), from = BufferOf(source, source_offset, size);
+  const cl_mem to = BufferOf(target, target_offset, size);
+  const cl_mem from = BufferOf(source, source_offset, size);
   if (&target->device == &stream.device && &source->device == &stream.device) {
     return stream.Submit({[=](cl_command_queue queue, cl_mem) {
       Check(cl.EnqueueCopyBuffer(queue, from, to, source_offset, target_offset, size, 0, nullptr, nullptr), "copy");
     }});
   }
   // No command reaches into another context.
-  const cl_command_queue reader = source->device.service_queue(), writer = target->device.service_queue();
+  const cl_command_queue reader = source->device.service_queue();
+  const cl_command_queue writer = target->device.service_queue();
   const auto through_the_host = [=](cl_command_queue queue, cl_mem) {
     Check(cl.Finish(queue), "wait");
     std::vector<std::byte> piece(std::min(size, kPieceBetweenDevices));
@@ -56,7 +58,9 @@ void Staging::Upload(Stream& stream, cl_mem target, uint64_t offset, const void*
     return stream.Mark(false).Await();
   }
   std::lock_guard lock(mutex_);
-  while (!staged_.empty() && staged_.front().written.HasHappened()) staged_.pop_front();
+  while (!staged_.empty() && staged_.front().written.HasHappened()) {
+    staged_.pop_front();
+  }
   const auto* first = static_cast<const std::byte*>(source);
   Staged& staged = staged_.emplace_back(std::vector(first, first + size));
   Write(stream, target, offset, staged.bytes.data(), size);

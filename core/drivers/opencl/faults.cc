@@ -21,8 +21,12 @@ void Faults::Fetch(cl_command_queue queue, cl_mem record) {
 
 void Faults::Collect() {
   reads_.remove_if([&](const Read& read) {
-    if (!IsComplete(read.done.get())) return false;
-    if (first_.kind == NPUKIT_NO_FAULT) first_ = read.fault;
+    if (!IsComplete(read.done.get())) {
+      return false;
+    }
+    if (first_.kind == NPUKIT_NO_FAULT) {
+      first_ = read.fault;
+    }
     return true;
   });
 }
@@ -35,7 +39,9 @@ npukit_fault Faults::Take() {
 
 void Faults::Report(const npukit_fault& fault) {
   std::lock_guard lock(mutex_);
-  if (first_.kind == NPUKIT_NO_FAULT) first_ = fault;
+  if (first_.kind == NPUKIT_NO_FAULT) {
+    first_ = fault;
+  }
 }
 
 }  // namespace npukit::opencl

@@ -15,7 +15,9 @@ void* FindInClblast(const char* symbol) {
   dladdr(reinterpret_cast<void*>(&FindInClblast), &self);
   const std::filesystem::path path = std::filesystem::path(self.dli_fname).replace_filename("libnpukit_clblast.so");
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (void* function = library ? dlsym(library, symbol) : nullptr) return function;
+  if (void* function = library ? dlsym(library, symbol) : nullptr) {
+    return function;
+  }
   throw Failure(NPUKIT_INVALID, std::string("CLBlast cannot be loaded: ") + dlerror());
 }
 
@@ -64,9 +66,15 @@ void Enqueue(const Gemm& gemm, const Places& places, cl_mem copies, cl_command_q
   static const auto indirect_float = NPUKIT_FIND(CLBlastSgemmWithTempBuffer);
   static const auto indirect_double = NPUKIT_FIND(CLBlastDgemmWithTempBuffer);
   std::lock_guard lock(clblast_mutex);
-  if (copies && gemm.is_double) return EnqueueIndirect(indirect_double, gemm, places, copies, queue);
-  if (copies) return EnqueueIndirect(indirect_float, gemm, places, copies, queue);
-  if (gemm.is_double) return EnqueueDirect(direct_double, gemm, places, queue);
+  if (copies && gemm.is_double) {
+    return EnqueueIndirect(indirect_double, gemm, places, copies, queue);
+  }
+  if (copies) {
+    return EnqueueIndirect(indirect_float, gemm, places, copies, queue);
+  }
+  if (gemm.is_double) {
+    return EnqueueDirect(direct_double, gemm, places, queue);
+  }
   EnqueueDirect(direct_float, gemm, places, queue);
 }
 
@@ -82,7 +90,9 @@ void AvoidBrokenTuning(const Device& device, CLBlastPrecision precision) {
   static const auto set = NPUKIT_FIND(CLBlastOverrideParameters);
   Parameters tuning;
   Check(retrieve(device.id, "Xgemm", precision, tuning), "query of CLBlast");
-  if (tuning["GEMMK"] == 0 || tuning["MWG"] == tuning["NWG"]) return;
+  if (tuning["GEMMK"] == 0 || tuning["MWG"] == tuning["NWG"]) {
+    return;
+  }
   const char* name = "XGEMM_MIN_INDIRECT_SIZE";
   const size_t never = size_t{1} << 21;  // Its cube has to fit in 64 bits.
   Check(set(device.id, "GemmRoutine", precision, 1, &name, &never), "change of CLBlast's tuning");

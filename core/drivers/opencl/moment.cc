@@ -4,7 +4,9 @@ namespace npukit::opencl {
 
 bool IsComplete(cl_event event) {
   const auto status = Ask<cl_int>(cl.GetEventInfo, event, CL_EVENT_COMMAND_EXECUTION_STATUS);
-  if (status < 0) throw Failure(NPUKIT_DEVICE_LOST, "queued work ended with OpenCL error " + std::to_string(status));
+  if (status < 0) {
+    throw Failure(NPUKIT_DEVICE_LOST, "queued work ended with OpenCL error " + std::to_string(status));
+  }
   return status == CL_COMPLETE;
 }
 
@@ -21,7 +23,9 @@ cl_event Moment::marker() const try {
 bool Moment::HasHappened() const { return IsSet() && (!marker() || IsComplete(marker())); }
 
 void Moment::Await() const {
-  if (const cl_event event = marker()) Check(cl.WaitForEvents(1, &event), "wait");
+  if (const cl_event event = marker()) {
+    Check(cl.WaitForEvents(1, &event), "wait");
+  }
 }
 
 }  // namespace npukit::opencl

@@ -10,7 +10,9 @@ std::shared_ptr<void> NewPinnedMemory(const std::deque<Device>& devices, uint64_
   if (device == devices.end()) {
     constexpr size_t kAlignment = 64;
     void* address;
-    if (posix_memalign(&address, kAlignment, size) != 0) throw std::bad_alloc();
+    if (posix_memalign(&address, kAlignment, size) != 0) {
+      throw std::bad_alloc();
+    }
     return {address, std::free};
   }
   const Owned<cl_mem> buffer = device->NewBuffer(size, nullptr, CL_MEM_ALLOC_HOST_PTR);

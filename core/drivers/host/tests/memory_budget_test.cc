@@ -87,7 +87,9 @@ TEST_CASE("small allocations are checked too, a few at a time") {
   machine.Write("/sys/fs/cgroup/memory.current", 250);
   MemoryBudget budget(machine.root);
   int granted = 0;
-  for (int i = 0; i < 100; ++i) granted += budget.HasRoom(2 * kMiB);
+  for (int i = 0; i < 100; ++i) {
+    granted += budget.HasRoom(2 * kMiB);
+  }
   CHECK(granted < 8);
 }
 

@@ -37,7 +37,8 @@ PYBIND11_MODULE(_C, m) {
     if (tensor.storage().nbytes() == 0) return;
     npukit::runtime::Block& block = npukit::aten::BlockOf(tensor.storage().data_ptr());
     Translated([&] {
-      runtime::AllocatorOf(block.segment->device).ForgetStream(block, npukit::aten::DeviceOf(device).stream(id));
+      npukit::runtime::AllocatorOf(block.segment->device)
+          .ForgetStream(block, npukit::aten::DeviceOf(device).stream(id));
     });
   });
   // Torch's own methods refuse a subclass of Event as an argument, and hold the GIL while they wait.

@@ -34,6 +34,26 @@ std::string Attempt(Transport& transport, const std::string& name, const std::fu
   }
 }
 
+// A copy of a result may fall back, and so wait for other ranks. SubmitTogether would keep Ctrl-C from ending that
+// wait. This lets it, still makes the submissions that follow, and throws the interrupt after them.
+class DeferredInterrupt {
+ public:
+  void Run(const std::function<void()>& submit) {
+    try {
+      submit();
+    } catch (const runtime::Interrupted&) {
+      interrupt_ = std::current_exception();
+    }
+  }
+
+  void Rethrow() const {
+    if (interrupt_) std::rethrow_exception(interrupt_);
+  }
+
+ private:
+  std::exception_ptr interrupt_;
+};
+
 }  // namespace
 
 void CheckUsable(const Transport& transport, const std::string& name) {
@@ -95,10 +115,11 @@ Bytes Staging::Stage(const Tensor& tensor, bool reads, bool writes) {
 
 void Staging::WriteBack() const {
   const at::AutoDispatchBelowADInplaceOrView unrecorded;
-  const auto copy_all = [&] {
-    for (auto copy = copies_.rbegin(); copy != copies_.rend(); ++copy) copy->first.copy_(copy->second, true);
-  };
-  runtime::SubmitTogether(copy_all);
+  DeferredInterrupt deferred;
+  for (auto copy = copies_.rbegin(); copy != copies_.rend(); ++copy) {
+    deferred.Run([&] { copy->first.copy_(copy->second, true); });
+  }
+  deferred.Rethrow();
 }
 
 // Lets one thread submit at a time. It may wait for other ranks meanwhile, and run signal handlers.
@@ -200,10 +221,11 @@ c10::intrusive_ptr<Work> Queue::QueueOnDevice(const Call& call, c10::Device devi
     return call.launch ? call.launch(*stream) : npukit_status{};
   };
   const runtime::CollectiveCall action = {.queue = &queue, .uses_driver = call.launch != nullptr};
-  runtime::SubmitTogether([&] {
-    stream->Submit({.op = {&name}, .action = action, .buffers = staging.buffers});
-    staging.WriteBack();
-  });
+  const auto submit = [&] { stream->Submit({.op = {&name}, .action = action, .buffers = staging.buffers}); };
+  DeferredInterrupt deferred;
+  deferred.Run([&] { runtime::SubmitTogether(submit); });
+  deferred.Run([&] { staging.WriteBack(); });
+  deferred.Rethrow();
   part.finished->record(own);
   const auto future = NewFuture(device);
   future->markCompleted(staging.outputs);

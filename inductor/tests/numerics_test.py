@@ -67,3 +67,10 @@ def test_a_factor_of_zero_ignores_nan_in_its_term(name, options):
         return without_product + 1, without_addend + 1, product(bad, bad, bad, alpha=0, beta=0)
 
     check_against_cpu(function, torch.randn(99, 99).round(), torch.full((99, 99), math.nan), options=options)
+
+
+def test_a_fused_special_function_takes_its_input_rounded():
+    # The product is below 1, and rounds to it in float16.
+    a = torch.full((4,), 1 + 2**-10, dtype=torch.float16, device="npu")
+    b = torch.full((4,), 1 - 2**-10, dtype=torch.float16, device="npu")
+    assert torch.compile(lambda a, b: (a * b).erfinv())(a, b).tolist() == [math.inf] * 4

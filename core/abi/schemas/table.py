@@ -146,7 +146,7 @@ SORT = Kernel(
         `indices` is INT64.
     """,
     multiply_adds="2000 * Elements(input)",  # It does none, but takes about as long.
-    callers=Callers("sort topk", "x.sort()"),
+    callers=Callers("sort topk", "x.topk(1)"),  # The programs of x.sort() would be counted as "sort" too.
 )
 
 # Every row above, in its order.

@@ -149,7 +149,7 @@ void RunBlocking(const std::function<void()>& call) {
   }
   const CtrlCWatch watch;
   RunWithoutGil(call);
-  CheckInterrupt();
+  runtime::CheckInterrupt();  // The runtime's, which lets submissions that belong together finish.
 }
 
 }  // namespace

@@ -22,7 +22,7 @@ def _lower(formula: str, dtype: torch.dtype, result_dtype: torch.dtype, *operand
 
     def value_of(i: int, index: Any) -> Any:
         if i in loaders:
-            return loaders[i](index)
+            return ops.to_dtype(loaders[i](index), dtype)  # Rounds a fused fp16 or bf16 input, as eager mode would.
         if isinstance(operands[i], sympy.Basic):
             return ops.index_expr(operands[i], value_type(dtype))
         return ops.constant(operands[i], dtype)

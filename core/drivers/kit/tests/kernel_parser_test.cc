@@ -237,7 +237,7 @@ TEST_CASE("a schema counts its kernel's multiply-adds") {
   CHECK(Matmul::kSchema.multiply_adds(operands.data()) == 120 * 4);
   CHECK(Convolution::kSchema.multiply_adds(operands.data()) == 120 * 60);
   CHECK(kernels::AttentionBackward::kSchema.multiply_adds(operands.data()) == 5 * 120 * 4);
-  CHECK(kernels::Sort::kSchema.multiply_adds(operands.data()) == 0);
+  CHECK(kernels::LayerNorm::kSchema.multiply_adds(operands.data()) == 0);
 }
 
 }  // namespace

@@ -2,7 +2,7 @@
 
 import pytest
 
-from core.tests.support import altered_driver, output_of
+from core.tests.support import altered_driver, output_of, run_python
 
 LOADED = "print([name for name in ('torch._dynamo', 'torch._inductor') if name in sys.modules])"
 
@@ -29,6 +29,12 @@ def test_the_caches_on_disk_serve_another_process_with_the_same_device(tmp_path)
     (profile := tmp_path / "chip.toml").write_text('without_dtypes = ["float64"]')
     runs = [output_of(code, TORCHINDUCTOR_CACHE_DIR=tmp_path, NPUKIT_PROFILE=name) for name in ("", "", profile)]
     assert runs == ["4.0 0 False", "4.0 2 False", "4.0 0 True"]
+
+
+def test_a_program_that_is_alive_at_exit_is_not_reported_as_a_leak():
+    code = "import ctypes; from _npukit import vm; ctypes.pythonapi.Py_IncRef(ctypes.py_object(vm.Builder()))"
+    result = run_python("-c", code)
+    assert (result.returncode, result.stderr) == (0, "")
 
 
 def test_a_device_other_than_the_current_one():

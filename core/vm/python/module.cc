@@ -269,6 +269,8 @@ void BindBuilder(nb::module_& m) {
 }  // namespace
 
 NB_MODULE(vm, m) {
+  // Torch keeps compiled code until the process ends, and nanobind would report its programs as leaks.
+  nb::set_leak_warnings(false);
   const nb::exception<CapacityError> capacity_error(m, "CapacityError", PyExc_ValueError);
   BindTables(m);
   BindInstruction(m);

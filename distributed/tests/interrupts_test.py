@@ -181,3 +181,21 @@ def behind_a_stopped_rank(rank, size):
 )
 def test_ctrl_c_ends_every_wait(variables):
     print(ranks.run(behind_a_stopped_rank, 2, **variables)[0][1])
+
+
+def result_that_the_host_must_copy(rank, size):
+    """Without programs, the copy to a non-contiguous output is a fallback, which waits for the collective."""
+    other, group = process_ids()[1 - rank], new_group()
+    x = torch.ones(4, 4).to("npu").t()
+    if rank == 0:
+        with stopped(other):
+            interrupt(lambda: dist.all_reduce(x, group=group, async_op=True), "a copy that falls back")
+    dist.barrier()
+    if rank == 1:
+        dist.all_reduce(x, group=group)
+        assert x.cpu().unique().tolist() == [2]
+    dist.barrier(group)
+
+
+def test_ctrl_c_ends_a_fallback_behind_a_collective():
+    ranks.run(result_that_the_host_must_copy, 2, NPUKIT_PROFILE="copy-only", NPUKIT_FALLBACK="allow")

@@ -195,7 +195,7 @@ import npukit
 x = torch.ones(1000, 1000, device="npu")
 torch.npu.synchronize()
 with torch.npu.Stream() as busy:
-    for _ in range(3000):
+    for _ in range(200):
         y = x @ x
 with torch.npu.Stream() as stuck:
     torch.npu._sleep(10**15)

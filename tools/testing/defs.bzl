@@ -1,7 +1,5 @@
 """Test rules. Every test names the hardware that it needs, which becomes a tag: see tools/toolchain/hardware.py."""
 
-_SANITIZERS = {"asan": "address,undefined", "tsan": "thread"}
-
 def _sanitize_impl(settings, attr):
     flag = "-fsanitize=" + attr.sanitizers
     return {
@@ -34,7 +32,7 @@ _sanitized_test = rule(
     test = True,
 )
 
-def doctest_test(name, deps, hardware = "host", sanitize = True, size = "medium", env = {}, tags = [], **kwargs):
+def doctest_test(name, deps, hardware = "host", sanitize = True, size = "medium", env = {}, tags = [], slow_suites = [], **kwargs):
     """A C++ test, and copies of it, NAME_asan and NAME_tsan, in which all our code is instrumented.
 
     Args:
@@ -45,12 +43,21 @@ def doctest_test(name, deps, hardware = "host", sanitize = True, size = "medium"
       size: As for any test.
       env: Likewise.
       tags: Likewise.
+      slow_suites: Doctest suites that NAME_tsan leaves to NAME_tsan_full, which is tagged `long`.
       **kwargs: For cc_test.
     """
     common = {"env": env, "size": size, "tags": tags + ["hw-" + hardware]}
     native.cc_test(name = name, deps = deps + ["//tools/testing:doctest_main"], **(common | kwargs))
-    for suffix, sanitizers in _SANITIZERS.items() if sanitize else []:
-        _sanitized_test(name = name + "_" + suffix, binary = name, sanitizers = sanitizers, **common)
+    if not sanitize:
+        return
+    _sanitized_test(name = name + "_asan", binary = name, sanitizers = "address,undefined", **common)
+
+    suites = ",".join(slow_suites)
+    quick_args = ["--test-suite-exclude=" + suites] if slow_suites else []
+    _sanitized_test(name = name + "_tsan", args = quick_args, binary = name, sanitizers = "thread", **common)
+    if slow_suites:
+        full = common | {"args": ["--test-suite=" + suites], "tags": common["tags"] + ["long"]}
+        _sanitized_test(name = name + "_tsan_full", binary = name, sanitizers = "thread", **full)
 
 def pytest_test(name, srcs, hardware = "host", tags = [], args = [], size = "medium", markers = None, data = [], **kwargs):
     """Runs `srcs` under pytest. It fails if no test is selected.

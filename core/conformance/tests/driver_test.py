@@ -13,6 +13,14 @@ TIMEOUT = 300
 LIST = os.environ.get("TEST_DECLINES")
 
 
+def case(name):
+    """The smoke cases have only the first check of each family that takes long to compile."""
+    is_slow = name.startswith(("accesses.", "folds.", "instructions.", "random.", "sizes."))
+    family = name.partition(".")[0]
+    first = next(other for other in TIERS if other.startswith(f"{family}."))
+    return pytest.param(name, marks=[pytest.mark.smoke] if name == first or not is_slow else [])
+
+
 @pytest.fixture(scope="module")
 def expected():
     return declines.amounts(Path(LIST), TIERS) if LIST else None
@@ -27,7 +35,7 @@ def results(request):
     return {result.name: result for result in runner.run(library, chosen, TIMEOUT)}
 
 
-@pytest.mark.parametrize("name", TIERS)
+@pytest.mark.parametrize("name", [case(name) for name in TIERS])
 def test_conforms(name, expected, results):
     result = results[name]
     assert result.outcome != "failed", result.text

@@ -35,7 +35,7 @@ void Conform(bool random) {
   });
 }
 
-TEST_CASE("conformance") { Conform(false); }
+TEST_CASE("conformance" * doctest::test_suite("conformance")) { Conform(false); }
 TEST_CASE("random programs" * doctest::test_suite("random")) { Conform(true); }
 
 TEST_CASE("the conformance suite checks every named kernel") {

@@ -11,14 +11,14 @@ from _npukit.conformance import checks, declines, runner
 TIERS = dict(checks.tiers())
 TIMEOUT = 300
 LIST = os.environ.get("TEST_DECLINES")
+# These families take long to compile, so the smoke cases have one check of each.
+SLOW_FAMILIES = ("accesses.", "folds.", "instructions.", "random.", "sizes.")
+SAMPLES = {"accesses.int16", "folds.reduce.sum", "instructions.add", "random.0", "sizes.large_matmul"}
 
 
 def case(name):
-    """The smoke cases have only the first check of each family that takes long to compile."""
-    is_slow = name.startswith(("accesses.", "folds.", "instructions.", "random.", "sizes."))
-    family = name.partition(".")[0]
-    first = next(other for other in TIERS if other.startswith(f"{family}."))
-    return pytest.param(name, marks=[pytest.mark.smoke] if name == first or not is_slow else [])
+    is_smoke = name in SAMPLES or not name.startswith(SLOW_FAMILIES)
+    return pytest.param(name, marks=[pytest.mark.smoke] if is_smoke else [])
 
 
 @pytest.fixture(scope="module")

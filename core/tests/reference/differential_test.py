@@ -11,7 +11,7 @@ from core.tests.reference.share import EVERYTHING
 SEEDS = 21 if EVERYTHING else 2
 
 
-@pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.parametrize("seed", [pytest.param(0, marks=pytest.mark.smoke), *range(1, SEEDS)])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_medium_sizes(family, seed):
     function, *arguments = FAMILIES[family](Draw(family, seed))

@@ -12,7 +12,7 @@ _SUITES = {
     "ops": (["//core/tests:ops_test.py", _END], "//core/tests:support"),
 }
 
-def driver_tests(name, driver, hardware, env = {}, data = [], deps = [], long = ["opinfo"], tags = [], declines = None):
+def driver_tests(name, driver, hardware, env = {}, data = [], deps = [], long = ["opinfo"], tags = [], declines = None, smoke = []):
     """Declares NAME_conformance_test, NAME_ops_test, NAME_opinfo_test and NAME_differential_test.
 
     Args:
@@ -25,21 +25,27 @@ def driver_tests(name, driver, hardware, env = {}, data = [], deps = [], long = 
       long: Those of "conformance", "ops", "opinfo" and "differential" that get the tag `long`.
       tags: More tags.
       declines: A file that lists what it declines in each suite, which then fails on any difference.
+      smoke: Those of "conformance" and "differential" that also get NAME_SUITE_smoke_test, a few cases that are never `long`.
     """
     variables = {"NPUKIT_DRIVER": "$(rootpath {})".format(driver), "NPUKIT_FALLBACK": "allow"}
     if declines:
         variables["TEST_DECLINES"] = "$(rootpath {})".format(declines)
         data = data + [declines]
     for suite, (sources, library) in _SUITES.items():
+        common = {
+            "args": ["-p core.tests.declines_plugin"] if suite == "ops" else [],
+            "data": [driver] + data,
+            "deps": [Label(library)] + deps,
+            "env": variables | {"TEST_SUITE": suite} | env,
+            "hardware": hardware,
+            "srcs": [Label(source) for source in sources],
+        }
         pytest_test(
             name = "{}_{}_test".format(name, suite),
             size = "large",
-            srcs = [Label(source) for source in sources],
-            args = ["-p core.tests.declines_plugin"] if suite == "ops" else [],
-            data = [driver] + data,
-            env = variables | {"TEST_SUITE": suite} | env,
-            hardware = hardware,
             markers = "not host_coverage",
             tags = tags + (["long"] if suite in long else []),
-            deps = [Label(library)] + deps,
+            **common
         )
+        if suite in smoke:
+            pytest_test(name = "{}_{}_smoke_test".format(name, suite), markers = "smoke", tags = tags, **common)

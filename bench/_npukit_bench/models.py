@@ -33,7 +33,8 @@ def onnx_runtime(model: Any, example: Any) -> Any:
     import torch
 
     file = io.BytesIO()
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         torch.onnx.export(model, (example,), file, input_names=["x"], dynamo=False)  # type: ignore[arg-type]
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()

@@ -75,7 +75,8 @@ def test_the_rest_of_torch_is_unharmed(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     torch.save({"cuda": X.cuda()}, "cuda")
     assert torch.load("cuda")["cuda"].is_npu
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         assert torch.jit.script(scripted)(X.cuda()).tolist() == [2, 2]
     compiled = torch.compile(lambda x: x.to("cuda").exp() + torch.zeros(2, device="cuda") + torch.cuda.is_available())
     torch.testing.assert_close(compiled(X).cpu(), X.exp() + 1)

@@ -5,7 +5,7 @@ import os
 import re
 import reprlib
 import select
-import tomllib
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -14,6 +14,11 @@ from typing import Any
 from _npukit import named_kernels
 from _npukit.runtime import DTYPES
 from _npukit.text import printable
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
 
 # Besides the named kernels: "*" is all of those, and "programs" is tier 1.
 KERNELS = (*named_kernels.NAMES, "*", "programs")

@@ -34,5 +34,6 @@ def test_attention_row_with_every_key_masked():
 def test_a_transformer_encoder_in_inference_stays_on_the_device():
     model = nn.TransformerEncoder(nn.TransformerEncoderLayer(16, 2, 24, batch_first=True), 2).eval()
     padding = torch.arange(5) >= torch.tensor([[5], [3]])
-    with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+    with torch.no_grad(), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         check(lambda x, pad: model.to(x.device)(x, src_key_padding_mask=pad)[~pad], torch.randn(2, 5, 16), padding)

@@ -1,8 +1,9 @@
 """Streams and events."""
 
-from typing import Any, Self
+from typing import Any
 
 import torch
+from typing_extensions import Self
 
 from _npukit import runtime
 from npukit import _C

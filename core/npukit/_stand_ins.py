@@ -4,7 +4,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from npukit import _components
+from npukit import _components, _torch_compat
 
 # A registration lasts only as long as its library.
 _libraries: list[torch.library.Library] = []
@@ -43,7 +43,7 @@ def missing_compiler() -> type[MissingCompiler]:
     from torch._inductor.codegen import common
 
     # A graph with no loop looks for these before it uses any of the classes.
-    common.register_device_op_overrides("npu", common.DeviceOpOverrides())
+    _torch_compat.register_device_op_overrides(common.DeviceOpOverrides())
     return MissingCompiler
 
 

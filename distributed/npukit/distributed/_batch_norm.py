@@ -6,6 +6,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from npukit import _torch_compat
 from npukit._decompositions.registry import widened
 from npukit.distributed import _batch_norm_ops as ops
 
@@ -17,7 +18,7 @@ class _Synchronised(torch.autograd.Function):
         ours = widened(x.new_empty(0)).new_full([2 * channels + 1], x.numel() // channels)
         if x.numel():
             torch.cat(ops.moments(x), out=ours[:-1])
-        dist.all_gather_single(gathered := ours.new_empty(ranks * len(ours)), ours, group)
+        _torch_compat.all_gather_single(gathered := ours.new_empty(ranks * len(ours)), ours, group)
         means, variances, counts = gathered.view(ranks, -1).split(channels, 1)
         mean, inverse = ops.pooled(means, variances, counts, *running)
         ctx.save_for_backward(x, mean, inverse, weight, counts)

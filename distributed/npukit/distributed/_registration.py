@@ -4,6 +4,7 @@ from typing import Any
 
 import torch.distributed as dist
 
+from npukit import _torch_compat
 from npukit.distributed import _batch_norm_ops
 
 
@@ -18,4 +19,5 @@ def create_group(options: Any, backend_options: Any) -> dist.ProcessGroup:
 def register() -> None:
     """Registers the backend `npuccl`, and the ops of synchronised batch norm."""
     _batch_norm_ops.register()
+    _torch_compat.adapt_split_group()
     dist.Backend.register_backend("npuccl", create_group, extended_api=True, devices=["npu"])

@@ -20,6 +20,8 @@ from torch.fx import Node
 from torch.utils._ordered_set import OrderedSet
 from torch.utils._pytree import tree_leaves
 
+from npukit import _torch_compat
+
 aten = torch.ops.aten
 
 # Their schemas do not say that they are views.
@@ -63,11 +65,11 @@ def _written_names(graph: GraphLowering, node: Node) -> Iterator[str]:
             yield from filter(None, map(ir.try_get_name, tree_leaves(argument)))
 
 
-def _record_aliases(names: dict[str, list[str]], result: ir.MultiOutput) -> None:
-    kernel = result.inputs[0]
-    if not isinstance(kernel, ir.FallbackKernel):
+def _record_aliases(names: dict[str, list[str]], result: ir.Buffer) -> None:
+    kernel = _torch_compat.eager_kernel_of(result)
+    if kernel is None:
         return
-    if kernel.mutation_names or kernel.op_overload in UNDECLARED_VIEWS:
+    if kernel.get_mutation_names() or kernel.op_overload in UNDECLARED_VIEWS:
         kernel.alias_names = [kernel.input_name(0)]  # Or Inductor would reuse the operand while the result is alive.
     for source in kernel.get_inputs_that_alias_output()[:1]:
         shared = names.setdefault(source, [source])
@@ -80,7 +82,7 @@ def install() -> None:
     theirs = GraphLowering.run_node
 
     def place_barriers(graph: GraphLowering, node: Node, groups: list[list[str]]) -> None:
-        with ir.IRNode.current_origins(OrderedSet([node])), ir.IRNode.current_stream_idx(graph._get_node_stream(node)):
+        with ir.IRNode.current_origins(OrderedSet([node])), _torch_compat.on_stream_of(graph, node):
             for group in groups:
                 _Barrier(group)
 
@@ -98,8 +100,7 @@ def install() -> None:
         result = theirs(graph, node)
         place_barriers(graph, node, groups)
         for buffer in graph.buffers[first_new:]:
-            if isinstance(buffer, ir.MultiOutput):
-                _record_aliases(names, buffer)
+            _record_aliases(names, buffer)
         if result is None and node.target in inplace_foreach_ops:  # The graph expects a list of their eager kernels.
             return graph.fetch_args_kwargs_from_env(node)[0][0]
         return result

@@ -4,6 +4,7 @@ from typing import Any
 
 from torch._inductor.codegen import common
 
+from npukit import _torch_compat
 from npukit.inductor import _aliasing, _graph_pass, _lowerings, _policy, _wrapper
 from npukit.inductor._scheduling import Scheduling
 
@@ -43,7 +44,7 @@ def _take_cpu_loops_of_our_graphs() -> None:
 def install() -> None:
     """Called once, when Inductor's `compile_fx` has been imported."""
     common.register_backend_for_device("npu", Scheduling, _wrapper.Wrapper, device_custom_pass=_graph_pass.Prepare())
-    common.register_device_op_overrides("npu", DeviceOps())
+    _torch_compat.register_device_op_overrides(DeviceOps())
     _take_cpu_loops_of_our_graphs()
     _policy.install()
     _lowerings.install()

@@ -14,6 +14,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from _npukit import runtime, vm
 from _npukit.version import VERSION
+from npukit import _torch_compat
 from npukit.inductor import _epilogues, _formula_lowering, _formulas, _options, _overwriting, _policy
 
 aten, prims = torch.ops.aten, torch.ops.prims
@@ -72,8 +73,9 @@ def _call_eagerly(node: Node, op: OpOverload) -> None:
 
 @functools.cache
 def _source_digest() -> str:
-    """Of all that decides what a graph compiles to: this package, and core's builder and formulas."""
-    sources = [*sorted(Path(__file__).parent.glob("*.py")), Path(vm.__file__), _formulas.PATH]
+    """Of all that decides what a graph compiles to: this package, and what it uses of core."""
+    sources = sorted(Path(__file__).parent.glob("*.py"))
+    sources += [Path(vm.__file__), _formulas.PATH, Path(_torch_compat.__file__)]
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 

@@ -1,11 +1,14 @@
 """Where npu lowers an op in its own way. Each gives None to leave the op to Inductor."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch._inductor import ir, lowering
 from torch._inductor.virtualized import V
+from torch._ops import OpOverload
 
+from npukit import _torch_compat
 from npukit.inductor import _epilogues, _policy
 
 aten = torch.ops.aten
@@ -76,11 +79,17 @@ def _convolution_backward(grad: Any, x: Any, *rest: Any) -> Any:
     return results
 
 
+LOWERINGS: dict[OpOverload, Callable[..., Any]] = {
+    aten.convolution.default: _convolution,
+    aten.convolution_backward.default: _convolution_backward,
+    aten.any.dims: _any,
+    aten.cat.default: _cat,
+    torch.ops.prims.device_put.default: _device_put,
+}
+
+
 def install() -> None:
     """Puts these lowerings before Inductor's own."""
     lowering.register_lowering(_epilogues.CONVOLUTION, type_promotion_kind=None)(_convolution_with_epilogue)
-    lowering.user_lowerings[aten.convolution.default] = _convolution
-    lowering.user_lowerings[aten.convolution_backward.default] = _convolution_backward
-    lowering.user_lowerings[aten.any.dims] = _any
-    lowering.user_lowerings[aten.cat.default] = _cat
-    lowering.user_lowerings[torch.ops.prims.device_put.default] = _device_put
+    for op, lower in LOWERINGS.items():
+        _torch_compat.prepend_lowering(op, lower)

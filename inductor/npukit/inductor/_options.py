@@ -4,8 +4,8 @@ import importlib
 from typing import Any
 
 import torch
-from torch.utils._config_module import Config, _ConfigEntry
 
+from npukit import _torch_compat
 from npukit.inductor import KEPT_WHOLE
 
 BACKENDS: tuple[str, ...] = ("dvm", "default", "native")
@@ -19,8 +19,7 @@ def _config() -> Any:
 def install() -> None:
     """Adds the options, with their defaults, to `torch._inductor.config`."""
     for name, default in OPTIONS.items():
-        entry: Any = Config(default=default, value_type=type(default))
-        _config()._config[name] = _ConfigEntry(entry, name)
+        _config()._config[name] = _torch_compat.config_entry(name, default)
 
 
 def is_native() -> bool:

@@ -8,17 +8,21 @@ from typing import Any
 
 import torch
 from torch._C import DispatchKey
-from torch._higher_order_ops.utils import registered_hop_fake_fns
 from torch._prims.rng_prims import run_and_save_rng_state, run_with_rng_state
 from torch.fx.experimental import proxy_tensor
 from torch.utils._pytree import tree_map
 
+from npukit import _torch_compat
 from npukit._npu import random
 
 
 def _npu_of(args: Any, kwargs: dict[str, Any]) -> torch.device | None:
     named = kwargs.get("device") or next((arg.device for arg in args if isinstance(arg, torch.Tensor)), "cpu")
     return device if (device := torch.device(named)).type == "npu" else None
+
+
+def _draws_on_npu(op: Any, *args: Any, **kwargs: Any) -> bool:
+    return _npu_of(args, kwargs) is not None
 
 
 def _save(op: Any, *args: Any, **kwargs: Any) -> Any:
@@ -57,7 +61,7 @@ def _divert(rules: Any, key: Any, ours: Callable[..., Any], leading: int) -> Non
 def install() -> None:
     """Gives `run_and_save_rng_state` and `run_with_rng_state` their rules for npu."""
     _divert(run_and_save_rng_state.py_kernels, DispatchKey.BackendSelect, _save, 1)
-    _divert(registered_hop_fake_fns, run_and_save_rng_state, _fake_save, 1)
+    _torch_compat.replace_fake_rule(run_and_save_rng_state, _fake_save, _draws_on_npu)
     _divert(run_and_save_rng_state.python_key_table, proxy_tensor.ProxyTorchDispatchMode, _trace_save, 2)
     _divert(run_with_rng_state.py_kernels, DispatchKey.BackendSelect, _replay, 2)
     for op in (run_and_save_rng_state, run_with_rng_state):

@@ -83,13 +83,18 @@ def _define(nodes: Sequence[Any], emitted: Emitted, obstacle: str | None) -> str
     return _wrapper.define(name, f"{maker}(\n{arguments})")
 
 
+def _never_invert(node1: Any, node2: Any) -> int:
+    """To fuse more, Inductor would invert indices that have no inverse, such as those of `repeat`."""
+    return -1
+
+
 class Scheduling(BaseScheduling):
     """The backend that Inductor's scheduler asks what may fuse, and has write each group of loops."""
 
     def __init__(self, scheduler: Any) -> None:
         super().__init__(scheduler)
-        if scheduler:  # To fuse more, Inductor would invert indices that have no inverse, such as those of `repeat`.
-            scheduler.shared_data_after_inverting_indexing = lambda *_: -1
+        if scheduler:
+            scheduler.shared_data_after_inverting_indexing = _never_invert
 
     def get_backend_features(self, device: torch.device) -> OrderedSet[BackendFeature]:
         return OrderedSet([BackendFeature.REDUCE_TO_SINGLE_ELEMENT, BackendFeature.INPLACE_BUFFERS])

@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._ops import OpOverload
-from torch.fx.experimental.proxy_tensor import ORIGINAL_ATEN
 from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from npukit import _torch_compat
 
 aten = torch.ops.aten
 
@@ -45,7 +46,8 @@ def _moments(x: Tensor, dims: list[int], correction: float, is_root: bool) -> tu
 def _decompose(
     op: OpOverload, x: Tensor, dim: Sequence[int] | None = None, *, correction: Any = None, keepdim: bool = False
 ) -> Any:
-    is_part_of_a_norm = ORIGINAL_ATEN.get() not in (None, op)  # Their eager kernels do not pay for the extra pass.
+    # Their eager kernels do not pay for the extra pass.
+    is_part_of_a_norm = _torch_compat.original_aten() not in (None, op)
     if is_part_of_a_norm or x.dtype == torch.float64 or x.dim() == 0 or statically_known_true(x.numel() == 0):
         return NotImplemented
     name = op.overloadpacket.__name__

@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch._inductor import config, ir
 from torch._inductor.codegen.wrapper import ExternKernelAllocLine, PythonWrapperCodegen, SubgraphPythonWrapperCodegen
-from torch._inductor.stream_utils import get_stream_name
 from torch._inductor.virtualized import V
+
+from npukit import _torch_compat
 
 
 def root_wrapper() -> Any:
@@ -96,10 +97,12 @@ class Wrapper(PythonWrapperCodegen):
             root_wrapper().add_import_once(
                 "from torch._dynamo.graph_bytecode_inputs import get_external_object_by_index"
             )
-            self.writeline(f"{get_stream_name(0)} = {V.graph.device_ops.current_stream()}")
+            self.writeline(f"{_torch_compat.stream_name(0)} = {V.graph.device_ops.current_stream()}")
             for index, handle in V.graph.scheduler.stream_idx_to_user_obj_idx.items():
-                self.writeline(f"{get_stream_name(index)} = get_external_object_by_index({handle})")
-        return super().codegen_cuda_stream_enter(stream_idx)
+                self.writeline(f"{_torch_compat.stream_name(index)} = get_external_object_by_index({handle})")
+        line = super().codegen_cuda_stream_enter(stream_idx)
+        _torch_compat.adapt_stream_entry(line)
+        return line
 
 
 class SubgraphWrapper(SubgraphPythonWrapperCodegen, Wrapper):

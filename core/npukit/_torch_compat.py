@@ -1,0 +1,199 @@
+"""All that npukit's Python does differently for some release of torch. The C++ has core/aten/torch_compat.h.
+
+Each function tests the release, and not whether a name exists, so that a name which moves is an error. Dynamo and
+Inductor are imported only inside functions, because `import npukit` must not load them.
+"""
+
+import contextlib
+import functools
+import importlib
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.profiler import ProfilerActivity
+
+from _npukit import runtime
+
+RELEASE = tuple(int(number) for number in torch.__version__.split(".")[:2])
+
+
+def _too_old(feature: str, first: str) -> str:
+    return f"{feature} needs torch {first} or newer, but {torch.__version__} is installed."
+
+
+# The profiler
+
+
+def _profile_without_npu() -> None:
+    """Kineto has no hook for a plug-in's device, and would record nothing or fail at each op."""
+    profile: Any = torch.profiler.profiler._KinetoProfile
+    original = profile.__init__
+
+    @functools.wraps(original)
+    def init(self: Any, *, activities: Any = None, **options: Any) -> None:
+        activities = set(activities or ())
+        is_named = ProfilerActivity.PrivateUse1 in activities
+        is_implied = not activities and runtime.is_running()
+        if is_named or is_implied:
+            problem = _too_old("Profiling npu", "2.12")
+            warnings.warn(f"{problem} The trace has the host's side alone. Try `npukit run --report`.", stacklevel=3)
+        if is_named:
+            activities.remove(ProfilerActivity.PrivateUse1)
+            activities.add(ProfilerActivity.CPU)
+        original(self, activities=activities, **options)
+
+    profile.__init__ = init
+
+
+def adapt_profiler() -> None:
+    """Gives `ProfilerActivity.NPU`, and a warning where the device cannot be profiled."""
+    if RELEASE < (2, 13):
+        ProfilerActivity.NPU = ProfilerActivity.PrivateUse1  # type: ignore[attr-defined]
+    if RELEASE < (2, 12):
+        _profile_without_npu()
+
+
+# torch.distributed
+
+
+def all_gather_single(*args: Any, **kwargs: Any) -> Any:
+    """Gathers into one tensor."""
+    if RELEASE < (2, 13):
+        return dist.all_gather_into_tensor(*args, **kwargs)
+    return dist.all_gather_single(*args, **kwargs)
+
+
+def adapt_split_group() -> None:
+    """Gives a clear error where `split_group` would look for a group's CUDA backend, whatever its device."""
+    if RELEASE >= (2, 12):
+        return
+    original = dist.split_group
+
+    @functools.wraps(original)
+    def split_group(parent_pg: Any = None, *args: Any, **kwargs: Any) -> Any:
+        parent = parent_pg or dist.distributed_c10d._get_default_group()
+        if parent.bound_device_id is not None and parent.bound_device_id.type == "npu":
+            raise NotImplementedError(f"{_too_old('split_group on npu', '2.12')} Use new_group.")
+        return original(parent_pg, *args, **kwargs)
+
+    for name in ("torch.distributed", "torch.distributed.distributed_c10d", "torch.distributed.device_mesh"):
+        vars(importlib.import_module(name))["split_group"] = split_group
+
+
+# Tracing
+
+
+def original_aten() -> Any:
+    """The outermost op that is being decomposed, or None."""
+    from torch.fx.experimental import proxy_tensor
+
+    if RELEASE < (2, 12):
+        return proxy_tensor.ORIGINAL_ATEN
+    return proxy_tensor.ORIGINAL_ATEN.get()
+
+
+def replace_fake_rule(op: Any, rule: Callable[..., Any], applies: Callable[..., bool]) -> None:
+    """Runs a higher-order op on fake tensors by `rule`, for the arguments that `applies` accepts."""
+    from torch._higher_order_ops.utils import registered_hop_fake_fns
+    from torch._subclasses.fake_tensor import FakeTensorMode
+
+    if RELEASE < (2, 13):
+        their_mode_rule = op.python_key_table[FakeTensorMode]
+
+        def mode_rule(mode: Any, *args: Any, **kwargs: Any) -> Any:
+            if not applies(*args, **kwargs):
+                return their_mode_rule(mode, *args, **kwargs)
+            with mode:
+                return rule(*args, **kwargs)
+
+        op.python_key_table[FakeTensorMode] = mode_rule
+        return
+    theirs = registered_hop_fake_fns[op]
+
+    def choose(*args: Any, **kwargs: Any) -> Any:
+        chosen = rule if applies(*args, **kwargs) else theirs
+        return chosen(*args, **kwargs)
+
+    registered_hop_fake_fns[op] = choose
+
+
+# Inductor
+
+
+def config_entry(name: str, default: Any) -> Any:
+    """An option, for the table of one of torch's config modules."""
+    from torch.utils._config_module import Config, _ConfigEntry
+
+    option: Any = Config(default=default, value_type=type(default))
+    if RELEASE < (2, 12):
+        return _ConfigEntry(option)  # type: ignore[call-arg]
+    return _ConfigEntry(option, name)
+
+
+def register_device_op_overrides(overrides: Any) -> None:
+    """Registers npu's `DeviceOpOverrides`."""
+    from torch._inductor.codegen import common
+
+    if RELEASE < (2, 12):
+        common.get_device_op_overrides("cpu")  # Inductor adds those of its own devices only to an empty table.
+    common.register_device_op_overrides("npu", overrides)
+
+
+def prepend_lowering(op: Any, ours: Callable[..., Any]) -> None:
+    """Has Inductor try `ours` before its own lowering, to which a result of None leaves the op."""
+    from torch._inductor import lowering
+
+    if RELEASE >= (2, 12):
+        lowering.user_lowerings[op] = ours
+        return
+    theirs = lowering.lowerings[op]
+
+    @functools.wraps(theirs)
+    def lower(*args: Any, **kwargs: Any) -> Any:
+        result = ours(*args, **kwargs)
+        return theirs(*args, **kwargs) if result is None else result
+
+    lowering.lowerings[op] = lower
+
+
+def eager_kernel_of(buffer: Any) -> Any:
+    """The `FallbackKernel` whose result the buffer is, or None."""
+    from torch._inductor import ir
+
+    if isinstance(buffer, ir.MultiOutput) and isinstance(buffer.inputs[0], ir.FallbackKernel):
+        return buffer.inputs[0]
+    # From 2.14, a kernel that gives one tensor is its own result.
+    if isinstance(buffer, ir.FallbackKernel) and isinstance(buffer.layout, ir.Layout):
+        return buffer
+    return None
+
+
+def on_stream_of(graph: Any, node: torch.fx.Node) -> contextlib.AbstractContextManager[Any]:
+    """Inside it, new IR nodes belong to the stream of `node`. Before 2.12, a graph runs on one stream."""
+    from torch._inductor import ir
+
+    if RELEASE < (2, 12):
+        return contextlib.nullcontext()
+    return ir.IRNode.current_stream_idx(graph._get_node_stream(node))
+
+
+def stream_name(index: int) -> str:
+    """The variable that holds one of a graph's streams. Before 2.12, nothing asks."""
+    from torch._inductor.stream_utils import get_stream_name
+
+    return get_stream_name(index)
+
+
+def adapt_stream_entry(line: Any) -> None:
+    """Makes the wrapper's line that enters a stream serve npu, where it would call `torch.cuda.stream`."""
+    if RELEASE >= (2, 13):
+        return
+
+    def codegen(code: Any) -> None:
+        code.writeline(f"with {stream_name(line.stream_idx)}:")
+        code.do_indent()
+
+    line.codegen = codegen

@@ -7,6 +7,9 @@ from functools import partial
 import pytest
 import torch
 from torch import nn
+from torch._C import DispatchKey
+from torch._higher_order_ops.out_dtype import out_dtype
+from torch._ops import HigherOrderOperator
 from torch.utils.checkpoint import checkpoint
 
 import npukit
@@ -60,6 +63,22 @@ def test_a_weight_is_cast_once_in_a_region(cache_enabled, casts):
         assert npukit.launch_counts()["copy"] == casts
     total.sum().backward()
     assert torch.equal(weight.grad, 12 * ones())
+
+
+class Doubling(HigherOrderOperator):
+    def __call__(self, x):
+        return super().__call__(x)
+
+
+def test_higher_order_ops_pass_through_whenever_they_are_defined():
+    later = Doubling("npukit_test_doubling")
+    later.py_impl(DispatchKey.CompositeExplicitAutograd)(lambda x: x * 2)
+    later.fallthrough(DispatchKey.AutogradPrivateUse1)
+    x = ones()
+    with torch.autocast("npu"):
+        assert later(x).equal(x * 2)
+        # Torch has defined this one before npukit loads.
+        assert out_dtype(torch.ops.aten.mul.Tensor, torch.float64, x, x).dtype == torch.float64
 
 
 @pytest.mark.parametrize("reentrant", [False, True])

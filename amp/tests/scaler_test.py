@@ -2,6 +2,7 @@
 
 import math
 import pickle
+from unittest import mock
 
 import pytest
 import torch
@@ -70,6 +71,14 @@ def test_a_fixed_scale_skips_nothing(fused):
     assert weights_of(optimizer)[0].tolist() == [0.5] * 4
     step(scaler, [optimizer], math.inf)
     assert weights_of(optimizer)[0].tolist() == [-math.inf] * 4 and scaler.get_scale() == 8
+
+
+@pytest.mark.parametrize("name", ["_unscale_grads_", "_maybe_opt_step"])
+def test_torch_calls_the_private_methods_that_we_override(name):
+    scaler = torch.npu.amp.GradScaler(dynamic=False)
+    with mock.patch.object(scaler, name, wraps=getattr(scaler, name)) as method:
+        step(scaler, [descent()], 2.0)
+    method.assert_called_once()
 
 
 def test_state_is_kept():

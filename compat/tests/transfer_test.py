@@ -1,7 +1,11 @@
 """Code that was written for CUDA, after `transfer_to_npu`."""
 
+import gc
+import importlib
+import inspect
 import io
 import pickle
+import types
 import warnings
 
 import pytest
@@ -9,8 +13,9 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
+from core.tests import releases
 from core.tests.support import output_of, run_python
-from torch_npu.contrib import transfer_to_npu  # noqa: F401
+from torch_npu.contrib import _redirection, transfer_to_npu  # noqa: F401
 
 X = torch.ones(2)
 
@@ -40,6 +45,25 @@ def test_a_cuda_device_is_npu_everywhere(device):
         assert [i for i, x in enumerate(made) if not (x.is_npu and x.is_cuda)] == []
 
 
+def redirections():
+    """What each wrapper was made with."""
+    importlib.import_module("torch.distributed.fsdp")
+    code = _redirection.redirected(print, device=None).__code__
+    for wrapper in gc.get_objects():
+        if type(wrapper) is types.FunctionType and wrapper.__code__ is code:
+            yield inspect.getclosurevars(wrapper).nonlocals
+
+
+def test_each_redirected_argument_has_its_name_and_place():
+    """A function that is written in C has no signature, so the other tests call those."""
+    checked = [made for made in redirections() if inspect.isfunction(made["function"])]
+    assert len(checked) > 10
+    for made in checked:
+        names = list(inspect.signature(made["function"]).parameters)
+        assert made["changes"].keys() <= set(names), made
+        assert made["place"] is None or names[made["place"]] == next(iter(made["changes"])), made
+
+
 def test_the_module_and_its_classes():
     assert torch.cuda.is_available() and torch.cuda.device_count() == 1 and torch.get_device_module("cuda") is torch.npu
     assert torch.cuda.memory.memory_allocated() == torch.npu.memory_allocated() and not X.is_cuda
@@ -63,9 +87,11 @@ def test_mixed_precision():
 
 
 def test_the_profiler():
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
+    with releases.profiling_npu():
+        profiler = torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA])
+    with profiler:
         X.cuda().neg()
-    assert "neg" in [event.name for event in profiler.events()]
+    assert ("neg" in [event.name for event in profiler.events()]) == releases.HAS_DEVICE_PROFILER
 
 
 def test_the_rest_of_torch_is_unharmed(tmp_path, monkeypatch):
@@ -75,9 +101,11 @@ def test_the_rest_of_torch_is_unharmed(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     torch.save({"cuda": X.cuda()}, "cuda")
     assert torch.load("cuda")["cuda"].is_npu
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        assert torch.jit.script(scripted)(X.cuda()).tolist() == [2, 2]
+    assert hasattr(torch.jit, "script") == releases.HAS_TORCHSCRIPT
+    if releases.HAS_TORCHSCRIPT:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            assert torch.jit.script(scripted)(X.cuda()).tolist() == [2, 2]
     compiled = torch.compile(lambda x: x.to("cuda").exp() + torch.zeros(2, device="cuda") + torch.cuda.is_available())
     torch.testing.assert_close(compiled(X).cpu(), X.exp() + 1)
 

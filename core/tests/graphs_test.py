@@ -10,6 +10,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import npukit
+from core.tests import releases
 from core.tests.support import altered_driver, output_of
 
 
@@ -218,6 +219,10 @@ def test_a_graph_is_captured_once_and_can_be_dumped(tmp_path):
 
 
 def test_torch_accelerator_graph():
+    if not releases.HAS_ACCELERATOR_GRAPH:
+        with pytest.raises(AttributeError, match="has no attribute 'Graph'"):
+            torch.accelerator.Graph()
+        return
     x = torch.ones(4, device="npu")
     with torch.npu.stream(torch.npu.Stream()), (graph := torch.accelerator.Graph()):
         x.mul_(2)

@@ -1,11 +1,15 @@
 """What only a fresh process shows: importing, loading drivers, forking and exiting."""
 
+import mmap
 import os
 import signal
+from pathlib import Path
 
 import pytest
+import torch
 
 from _npukit import drivers, settings
+from _npukit.version import TORCH_VERSION
 from core.tests.support import altered_driver, output_of, run_python
 
 
@@ -50,7 +54,7 @@ def test_queries_start_nothing_and_give_what_an_unused_device_does():
     ("setup", "message"),
     [
         ("torch.utils.rename_privateuse1_backend('tpu2')", '"tpu2" holds it'),
-        ("torch.__version__ = '2.99.0'", "built for torch 2.13.0, but 2.99.0 is installed"),
+        ("torch.__version__ = '2.99.0'", f"built for torch {TORCH_VERSION}, but 2.99.0 is installed"),
         (
             "import os, sys, tempfile; sys.path.append(''); os.chdir(gone := tempfile.mkdtemp()); os.rmdir(gone)",
             "ImportError: The working directory has been deleted",
@@ -184,6 +188,12 @@ def test_a_child_forked_after_a_backward_exits_at_once():
             print(os.waitpid(child, 0)[1], flush=True)
     """
     assert output_of(code, "os, signal, sys, torch, npukit", TORCH_AUTOGRAD_SHUTDOWN_WAIT_LIMIT=1000) == "0\n0"
+
+
+def test_torch_reads_the_variable_that_shortens_that_wait():
+    library = Path(torch.__file__).with_name("lib") / "libtorch_cpu.so"
+    with library.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as contents:
+        assert contents.find(b"TORCH_AUTOGRAD_SHUTDOWN_WAIT_LIMIT\0") >= 0
 
 
 @pytest.mark.parametrize("profile", ["", "discrete"])

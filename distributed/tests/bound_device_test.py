@@ -11,6 +11,7 @@ import torch.distributed as dist
 from torch.distributed import device_mesh
 from torch.distributed.tensor import Shard, distribute_tensor
 
+from core.tests import releases
 from distributed.tests import ranks
 
 
@@ -41,7 +42,7 @@ def barrier_waits_for_the_bound_device(rank):
 def meshes(rank):
     with mock.patch.object(device_mesh, "split_group", wraps=dist.split_group) as split_group:
         mesh = device_mesh.init_device_mesh("npu", (2, 2), mesh_dim_names=("data", "tensor"))
-    assert split_group.call_count == 2
+    assert split_group.call_count == (2 if releases.SPLITS_NPU_GROUPS else 0)
     check_members(mesh.get_group("data"), [rank % 2, rank % 2 + 2])
     check_members(mesh.get_group("tensor"), [rank // 2 * 2, rank // 2 * 2 + 1])
     whole = torch.arange(24.0, device="npu").view(4, 6)
@@ -93,9 +94,13 @@ def bound(rank, size):
     check_members(dist.group.WORLD, [0, 1, 2, 3])
     barrier_waits_for_the_bound_device(rank)
     meshes(rank)
-    splits(rank)
+    if releases.SPLITS_NPU_GROUPS:
+        splits(rank)
+        a_destroyed_split_leaves_nothing_open()
+    else:
+        with pytest.raises(NotImplementedError, match=r"split_group on npu needs torch 2\.12 or newer"):
+            dist.split_group(split_ranks=[[0, 1], [2, 3]])
     new_groups(rank)
-    a_destroyed_split_leaves_nothing_open()
     check_members(dist.group.WORLD, [0, 1, 2, 3])
     dist.destroy_process_group()
 

@@ -12,6 +12,7 @@ import torch.distributed._functional_collectives as functional
 from runfiles import Runfiles
 
 import npukit
+from core.tests.releases import all_gather_single, reduce_scatter_single
 from distributed.tests import ranks
 
 Op = dist.ReduceOp
@@ -87,7 +88,7 @@ def movements(rank, size, device, layout, rows, dtype):
     same(x, combined(parts, Op.MAX) if rank == last else parts[rank])
     dist.all_gather(xs := [blank() for _ in parts], put(parts[rank]))
     same(xs, parts)
-    dist.all_gather_single(x := blank(size * rows), put(parts[rank]))
+    all_gather_single(x := blank(size * rows), put(parts[rank]))
     same(x, torch.cat(parts))
     dist.gather(put(parts[rank]), xs := [blank() for _ in parts] if rank == last else None, last)
     same(xs, parts if rank == last else None)
@@ -95,7 +96,7 @@ def movements(rank, size, device, layout, rows, dtype):
     same(x, parts[rank])
     dist.reduce_scatter(x := blank(), list(map(put, wholes[rank].tensor_split(size))))
     same(x, combined(wholes)[mine])
-    dist.reduce_scatter_single(x := blank(), put(wholes[rank]))
+    reduce_scatter_single(x := blank(), put(wholes[rank]))
     same(x, combined(wholes)[mine])
     dist.all_to_all_single(x := blank(size * rows), put(wholes[rank]))
     same(x, torch.cat([whole[mine] for whole in wholes]))
@@ -126,11 +127,11 @@ def other_forms(rank, size, device):
     same(ys, [total, total[:3]])
     with dist._coalescing_manager():
         for y in (ys := [x.new_empty(len(whole)) for _ in range(2)]):
-            dist.all_gather_single(y, x)
+            all_gather_single(y, x)
     same(ys, [whole, whole])
     with dist._coalescing_manager():
         for y in (ys := [x.new_empty(2) for _ in range(2)]):
-            dist.reduce_scatter_single(y, x)
+            reduce_scatter_single(y, x)
     same(ys, [total.chunk(size)[rank]] * 2)
     dist.all_gather_coalesced(lists := [[x.new_empty(2), x.new_empty(1)] for _ in parts], [x[:2], x[:1]])
     same(lists, [[part[:2], part[:1]] for part in parts])
@@ -259,7 +260,7 @@ def on_streams(rank, size):
     # Memory that was freed is not reused before its collective is over, and exit waits for the last one.
     out = torch.empty(2 * 5000, device="npu")
     torch.npu._sleep(rank * 10**8)
-    work = dist.all_gather_single(out, torch.full([5000], 3.0, device="npu"), async_op=True)
+    work = all_gather_single(out, torch.full([5000], 3.0, device="npu"), async_op=True)
     torch.zeros(5000, device="npu")
     work.wait()
     assert out.unique().tolist() == [3]
@@ -299,11 +300,11 @@ def bad_arguments(rank, size):
     for error, message, call in [
         (TypeError, "cannot reduce float32 by BAND", lambda: dist.all_reduce(x, Op.BAND)),
         (TypeError, "cannot reduce bool by AVG", lambda: dist.all_reduce(x.bool(), Op.AVG)),
-        (ValueError, "needs 2 times 4 elements, but got 4", lambda: dist.all_gather_single(x.clone(), x)),
-        (TypeError, "in one dtype", lambda: dist.reduce_scatter_single(x[:2].long(), x)),
+        (ValueError, "needs 2 times 4 elements, but got 4", lambda: all_gather_single(x.clone(), x)),
+        (TypeError, "in one dtype", lambda: reduce_scatter_single(x[:2].long(), x)),
         (ValueError, "for each of 2 ranks, but got 1", lambda: dist.all_gather([x.clone()], x)),
         (ValueError, "cannot split", lambda: dist.all_to_all_single(x.clone(), x, [1, 1], [2, 2])),
-        (ValueError, "on one device", lambda: dist.all_gather_single(torch.ones(8), x)),
+        (ValueError, "on one device", lambda: all_gather_single(torch.ones(8), x)),
         (ValueError, "no rank 5", lambda: dist.broadcast(x, 5)),
         (ValueError, "needs its `src`", lambda: dist.recv(x)),
     ]:

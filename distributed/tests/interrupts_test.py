@@ -8,6 +8,7 @@ import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
 
+from core.tests.releases import all_gather_single
 from distributed.tests import ranks
 from distributed.tests.stopping import interrupt, process_ids, stopped, within
 
@@ -83,7 +84,7 @@ def a_full_queue_loses_no_call(rank, other):
 
     def gather(values, stride=2):
         outputs.append(torch.zeros(4, stride).npu()[:, 0])  # Gaps need a copy after the collective.
-        return dist.all_gather_single(outputs[-1], values, group=group, async_op=True)
+        return all_gather_single(outputs[-1], values, group=group, async_op=True)
 
     if rank == 0:
         with stopped(other):

@@ -7,6 +7,9 @@ import torch.distributed as dist
 
 from npukit._torch_compat import RELEASE
 
+# The one that docs/operators.md and reference/fallbacks.txt describe.
+DEFAULT_RELEASE = (2, 13)
+
 HAS_ACCELERATOR_GRAPH = RELEASE >= (2, 12)
 HAS_DEVICE_PROFILER = RELEASE >= (2, 12)
 HAS_STREAMS_IN_INDUCTOR = RELEASE >= (2, 12)

@@ -1,4 +1,7 @@
-"""Rewrites fallbacks.txt from a run of the databases. Arguments go to pytest, so `-k linalg` does those cases alone."""
+"""Rewrites fallbacks.txt, or on another release of torch that release's file, from a run of the databases.
+
+Arguments go to pytest, so `-k linalg` does those cases alone.
+"""
 
 import fcntl
 import os
@@ -23,9 +26,10 @@ def record(arguments):
     fallbacks.recorded = {}
     tests = [str(FOLDER / name) for name in ("ops_test.py", "modules_test.py")]
     status = pytest.main(["-p", "no:cacheprovider", "--import-mode=importlib", "-q", *tests, *arguments])
-    with Path(os.environ["BUILD_WORKSPACE_DIRECTORY"], FOLDER, fallbacks.FILE.name).open("r+") as file:
+    with Path(os.environ["BUILD_WORKSPACE_DIRECTORY"], FOLDER, fallbacks.FILE.name).open("a+") as file:
         fcntl.flock(file, fcntl.LOCK_EX)  # Several parts may be recorded at once.
-        table = fallbacks.parse(file.read())
+        file.seek(0)
+        table = fallbacks.INHERITED | fallbacks.parse(file.read())
         for case, met in fallbacks.recorded.items():
             table[case] = merged(table.get(case, {}), met, share.EVERYTHING)
         file.seek(0)

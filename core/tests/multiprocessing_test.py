@@ -23,7 +23,8 @@ def test_data_loader_with_workers_and_pinned_batches():
     data = torch.arange(96.0).reshape(24, 4)
     assert_equal(to_npu(data) + 1, data + 1)  # the device is running before the workers fork
     batches = []
-    for (batch,) in DataLoader(TensorDataset(data), batch_size=5, num_workers=2, pin_memory=True, timeout=120):
+    options = {"num_workers": 2, "pin_memory": True, "timeout": 120, "multiprocessing_context": "fork"}
+    for (batch,) in DataLoader(TensorDataset(data), batch_size=5, **options):
         assert batch.device.type == "cpu"
         assert batch.is_pinned()
         batches.append(batch.to("npu", non_blocking=True))

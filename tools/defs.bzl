@@ -1,5 +1,6 @@
 """Macros shared by every component."""
 
+load("@pair//:pair.bzl", "TORCH")
 load("//tools/wheel:defs.bzl", "wheel", "wheel_contents")
 
 def shared_object(name, out, deps, dynamic_deps = [], **kwargs):
@@ -21,8 +22,8 @@ def shared_object(name, out, deps, dynamic_deps = [], **kwargs):
         **kwargs
     )
 
-def vendored_library(name, src, out, deps, **kwargs):
-    """Ships the prebuilt `src` as `out`, and links dependents against that copy."""
+def vendored_library(name, src, out, deps, backports = [], **kwargs):
+    """Ships the prebuilt `src` as `out`, and links dependents against that copy and the shared objects in `backports`."""
     tools = ["//tools/toolchain:vendor_library", "@toolchain//:bin/patchelf"]
     native.genrule(
         name = name + "_vendor",
@@ -31,7 +32,7 @@ def vendored_library(name, src, out, deps, **kwargs):
         cmd = "$(execpath {}) $(execpath {}) $< $@".format(*tools),
         tools = tools,
     )
-    native.cc_library(name = name, srcs = [out], deps = deps, **kwargs)
+    native.cc_library(name = name, srcs = [out] + backports, deps = deps, **kwargs)
 
 def copied_file(name, src, out):
     """Makes `src` available at the path `out` in this package."""
@@ -53,6 +54,8 @@ def component(
         requires = [],
         entry_points = {},
         extras = {},
+        built_for = [],
+        notices = [],
         own_wheel_only = [],
         own_wheel_entry_points = {}):
     """Declares a component's py_library `name`, its `:contents` and its `:wheel`.
@@ -66,15 +69,20 @@ def component(
       deps: For the py_library.
       core_versions: The first version of core that it works with, and the first that it does not. They become a
         requirement of the wheel, and the py_library depends on core.
-      version_module: With core_versions, the path of a Python file to write, with VERSION and CORE_VERSIONS.
+      version_module: With core_versions, the path of a Python file to write, with VERSION, CORE_VERSIONS and, if
+        it is built for torch, TORCH_VERSION.
       requires: For wheel_contents.
       entry_points: Likewise. They are how core finds the component.
       extras: Likewise.
+      built_for: Likewise. It decides the wheel's tag, and whether its version names a torch.
+      notices: Likewise.
       own_wheel_only: Files that the wheel of all components leaves out, and the py_library too.
       own_wheel_entry_points: Entry points that those two leave out.
     """
     if core_versions:
         lines = ["VERSION = " + repr(version), "CORE_VERSIONS = " + repr(core_versions)]
+        if "torch" in built_for:
+            lines.append("TORCH_VERSION = " + repr(TORCH))
         text_file("version", version_module, lines)
         srcs = srcs + [":version"]
         deps = deps + ["//core"]
@@ -95,6 +103,8 @@ def component(
         requires = requires,
         entry_points = entry_points,
         extras = extras,
+        built_for = built_for,
+        notices = notices,
         visibility = public,
     )
     wheel_contents(name = "own_contents", srcs = own_wheel_only, entry_points = own_wheel_entry_points)

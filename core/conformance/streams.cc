@@ -29,7 +29,7 @@ class Gate {
   std::jthread thread_;
 };
 
-void Write(const Session& session, npukit_stream* stream, npukit_allocation* allocation, int value) {
+void WriteNumber(const Session& session, npukit_stream* stream, npukit_allocation* allocation, int value) {
   CALL(copy_to_device, stream, allocation, 0, &value, sizeof value, 0);
 }
 
@@ -57,9 +57,9 @@ void Order(const Session& session) {
   const auto memory = session.Allocate(2 * kHalf);
   const auto stream = session.NewStream();
   for (int round = 0; round < 8; ++round) {
-    for (int i = 0; i <= 600; ++i) Write(session, stream.get(), memory.get(), round + i);
+    for (int i = 0; i <= 600; ++i) WriteNumber(session, stream.get(), memory.get(), round + i);
     CALL(copy_on_device, stream.get(), memory.get(), kHalf, memory.get(), 0, kHalf);
-    Write(session, stream.get(), memory.get(), -1);
+    WriteNumber(session, stream.get(), memory.get(), -1);
     CALL(copy_on_device, stream.get(), memory.get(), 0, memory.get(), kHalf, sizeof(int));
     if (round % 7 == 0)
       Expect(Read(session, stream.get(), memory.get()) == round + 600, "a stream's copies ran out of order");
@@ -113,7 +113,7 @@ void AcrossStreams(Session& session) {
     const auto writer = session.NewStream(), idle = session.NewStream();
     auto written = session.NewEvent();
     CALL(wait_event, writer.get(), gate.event.get());
-    Write(session, writer.get(), memory.get(), 42);
+    WriteNumber(session, writer.get(), memory.get(), 42);
     CALL(record_event, writer.get(), written.get());
     CALL(wait_event, session.stream.get(), written.get());
     reuses ? CALL(record_event, idle.get(), written.get()) : written.reset();
@@ -150,7 +150,7 @@ void SharedStream(Session& session) {
     for (int i = 0; i < 100; ++i) {
       const auto memory = session.Allocate(1000);
       const auto event = session.NewEvent();
-      Write(session, session.stream.get(), memory.get(), 4 * i + thread);
+      WriteNumber(session, session.stream.get(), memory.get(), 4 * i + thread);
       CALL(record_event, session.stream.get(), event.get());
       CALL(synchronize_event, event.get());
       Expect(Read(session, session.stream.get(), memory.get()) == 4 * i + thread,

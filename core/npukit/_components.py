@@ -6,10 +6,12 @@ An entry point is a function with no arguments, which is called once, when the d
 import warnings
 from importlib import metadata
 
+import torch
+
 # Every release of a component calls it from here, so that one of another version gets a clear message too.
 from _npukit.core_version import check_core
 
-__all__ = ["COMPONENTS", "FRONTENDS", "check_core", "explain", "is_missing", "load"]
+__all__ = ["COMPONENTS", "FRONTENDS", "check_core", "check_torch", "explain", "is_missing", "load"]
 
 # The group of those that add a feature to the device, such as autocast.
 COMPONENTS = "npukit.components"
@@ -18,6 +20,15 @@ FRONTENDS = "npukit.frontends"
 
 _found: set[str] = set()
 _load_errors: dict[str, str] = {}
+
+
+def check_torch(wheel: str, built_for: str) -> None:
+    """Raises ImportError unless torch is the release that the wheel was compiled against. Each has its own ABI."""
+    if torch.__version__.partition("+")[0] != built_for:
+        raise ImportError(
+            f"This {wheel} is built for torch {built_for}, but {torch.__version__} is installed. Install npukit from "
+            f"its source again, with --no-cache-dir, to build it for this torch. Or run: pip install torch=={built_for}"
+        )
 
 
 def _wheel_of(entry: metadata.EntryPoint) -> str:

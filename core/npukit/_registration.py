@@ -14,11 +14,7 @@ from npukit import _components, _stand_ins
 
 
 def _check_torch() -> None:
-    if torch.__version__.partition("+")[0] != TORCH_VERSION:
-        raise ImportError(
-            f"This npukit is built for torch {TORCH_VERSION}, but {torch.__version__} is installed. "
-            f"Run: pip install torch=={TORCH_VERSION}"
-        )
+    _components.check_torch("npukit", TORCH_VERSION)
     holder = torch._C._get_privateuse1_backend_name()
     if holder != "privateuseone":
         raise ImportError(

@@ -4,6 +4,7 @@
 #include <ATen/MemoryOverlap.h>
 #include <unistd.h>
 
+#include "core/aten/torch_compat.h"
 #include "core/vm/float_mode.h"
 #include "distributed/csrc/collective.h"
 #include "distributed/csrc/driver_collectives.h"
@@ -53,7 +54,7 @@ struct Reduction {
   explicit Reduction(const c10d::ReduceOp& op) : combine(op.op_ == op.PREMUL_SUM ? Combine::kSum : Combine(op.op_)) {
     TORCH_CHECK_VALUE(op.op_ <= op.PREMUL_SUM, "npuccl knows no such reduce op");
     if (op.op_ == op.PREMUL_SUM)
-      factor = c10::dynamic_intrusive_pointer_cast<c10d::PreMulSumSupplement>(op.supplement_);
+      factor = c10::dynamic_intrusive_pointer_cast<NPUKIT_PREMUL_SUM_SUPPLEMENT>(op.supplement_);
   }
 
   Reducer For(const Tensor& tensor) const {
@@ -73,7 +74,7 @@ struct Reduction {
   std::string text() const { return std::string(", ") + kCombineNames[int(combine)]; }
 
   const Combine combine;
-  c10::intrusive_ptr<c10d::PreMulSumSupplement> factor;
+  c10::intrusive_ptr<NPUKIT_PREMUL_SUM_SUPPLEMENT> factor;
 };
 
 // A type of our own, since torch.distributed.split_group copies the options in Python, and the base has no such method.
@@ -226,6 +227,23 @@ class Npuccl final : public c10d::Backend {
     Tensors sends(size_), receives = rank_ == options.rootRank ? OneForEachRank(Only(outputs)) : Tensors(size_);
     sends[options.rootRank] = Only(inputs);
     return Exchange("gather", detail, sends, receives, options);
+  }
+
+  Handle gather_single(Tensor& output, Tensor& input, const c10d::GatherOptions& options) NPUKIT_OVERRIDE_SINCE_2_14 {
+    const std::string detail = RootText(options.rootRank);
+    const bool is_root = rank_ == options.rootRank;
+    if (is_root) {
+      CheckParts("gather_single", output, input, size_);
+    }
+    const Tensors tensors = is_root ? Tensors{input, output} : Tensors{input};
+    return Run("gather_single", detail, tensors, options, [&](Staging& staging) {
+      Step step(size_);
+      step.sends[options.rootRank] = staging.Input(input);
+      if (is_root) {
+        step.receives = Split(staging.Output(output));
+      }
+      return Steps{step};
+    });
   }
 
   Handle scatter(Tensors& outputs, Lists& inputs, const c10d::ScatterOptions& options) override {

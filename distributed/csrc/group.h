@@ -4,6 +4,7 @@
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 
+#include "core/aten/torch_compat.h"
 #include "distributed/csrc/remote.h"
 
 namespace npukit::distributed {
@@ -30,8 +31,8 @@ class Group final : public c10d::ProcessGroup {
   // Only the members take part. The others get null.
   Pointer splitGroup(const std::vector<int>& ranks, const std::optional<Timeout>& timeout,
                      const std::optional<c10::intrusive_ptr<c10d::Backend::Options>>& options,
-                     const std::optional<std::string>& name, const std::optional<std::string>& description,
-                     const std::optional<std::vector<c10::Device>>&) override {
+                     const std::optional<std::string>& name,
+                     const std::optional<std::string>& description NPUKIT_SPLIT_DEVICES_PARAMETER) override {
     const std::set<int> members(ranks.begin(), ranks.end());
     const bool is_valid =
         !members.empty() && members.size() == ranks.size() && *members.begin() >= 0 && *members.rbegin() < size_;

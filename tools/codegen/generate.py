@@ -1,6 +1,6 @@
-"""Joins the op table with torch's schemas: generate.py FORMULAS FOREACH HEADER SOURCE...
+"""Joins the op table with torch's schemas: generate.py FORMULAS FOREACH HEADER SOURCE
 
-HEADER and the SOURCEs get the dispatcher's entries. export.py writes FORMULAS, and foreach.py writes FOREACH.
+HEADER and SOURCE get the dispatcher's entries. export.py writes FORMULAS, and foreach.py writes FOREACH.
 """
 
 import importlib
@@ -38,6 +38,10 @@ def identifier(f: NativeFunction) -> str:
     return str(f.func.name).replace(".", "_")
 
 
+def quoted_name(f: NativeFunction) -> str:
+    return f'"aten::{f.func.name.name}", "{f.func.name.overload_name}"'
+
+
 def parameters(bindings: Sequence[Binding]) -> str:
     return ", ".join(binding.no_default().decl() for binding in bindings)
 
@@ -62,16 +66,16 @@ def device_checks(f: NativeFunction) -> list[str]:
 def add_entry(unit: Unit, f: NativeFunction, body: list[str], checks_devices: bool = True) -> None:
     """Wraps `body`, which returns the op's result, with the op's name, its fallback and its registration."""
     signature = signature_of(f)
-    recover = f'Recover("aten::{f.func.name.name}", "{f.func.name.overload_name}", {{{names(signature.arguments())}}})'
+    call = f"({quoted_name(f)}, {{{names(signature.arguments())}}})"
     written = [a.name for a in f.func.arguments.flat_all if a.is_write]
     types = [result.type for result in f.func.returns]
     if not types:
-        recovery = f"{recover};"
+        recovery = f"Recover<void>{call};"
     elif f.func.returns[0].is_write:
         results = written[-len(types) :] if f.func.is_out_fn() else written[:1]
-        recovery = f"{recover};\n    return {{{', '.join(results)}}};"
+        recovery = f"Recover<void>{call};\n    return {{{', '.join(results)}}};"
     else:
-        recovery = f"return Unbox<{signature.returns_type().cpp_type()}>({recover});"
+        recovery = f"return Recover<{signature.returns_type().cpp_type()}>{call};"
     lines = "\n    ".join([*(device_checks(f) if checks_devices else []), *body])
     unit.definitions.append(f"""\
 {signature.returns_type().cpp_type()} entry_{identifier(f)}({parameters(signature.arguments())}) {{
@@ -84,7 +88,7 @@ def add_entry(unit: Unit, f: NativeFunction, body: list[str], checks_devices: bo
   }}
 }}""")
     # A pointer, and not TORCH_FN, so that torch's boxing is compiled once for each signature and not for each op.
-    unit.registrations.append(f'm.impl("{f.func.name}", &entry_{identifier(f)});')
+    unit.registrations.append(f"RegisterEntry({quoted_name(f)}, &entry_{identifier(f)});")
 
 
 def add_variants(unit: Unit, variants: Sequence[NativeFunction], body: list[str]) -> None:
@@ -232,7 +236,7 @@ def kernel_unit(f: NativeFunction, group: NativeFunctionsGroup | None, row: Kern
     if row.function.startswith("at::native::"):
         unit.includes.add(f"ATen/ops/{f.root_name}_native.h")
         types = ", ".join(binding.type for binding in signature.arguments())
-        unit.registrations.append(f'm.impl("{f.func.name}", static_cast<{returns} (*)({types})>({row.function}));')
+        unit.registrations.append(f"RegisterEntry<{returns}({types})>({quoted_name(f)}, {row.function});")
     else:
         unit.declarations.append(f"{returns} {row.function}({parameters(signature.arguments())});")
         add_entry(unit, f, [f"return {row.function}({names(signature.arguments())});"], row.checks_devices)
@@ -287,26 +291,23 @@ def write_header(path: Path, everything: list[Unit]) -> None:
     path.write_text("\n".join(lines) + "\n")
 
 
-def write_source(path: Path, share: list[Unit]) -> None:
+def write_source(path: Path, everything: list[Unit]) -> None:
     lines = [NOTICE, '#include "core/aten/launch/entries.h"', '#include "core/aten/ops/common.h"']
-    lines += [f"#include <{name}>" for name in sorted({name for unit in share for name in unit.includes})]
-    lines += ["namespace npukit::aten {", "namespace {", *(text for unit in share for text in unit.definitions), "}"]
-    lines += ["TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {"]
-    lines += [f"  {line}" for unit in share for line in unit.registrations]
-    path.write_text("\n".join([*lines, "}", "}"]) + "\n")
+    lines += [f"#include <{name}>" for name in sorted({name for unit in everything for name in unit.includes})]
+    lines += ["namespace npukit::aten {", "namespace {", *(text for unit in everything for text in unit.definitions)]
+    lines += ["[[gnu::constructor, gnu::cold]] void RegisterEntries() {"]
+    lines += [f"  {line}" for unit in everything for line in unit.registrations]
+    path.write_text("\n".join([*lines, "}", "}", "}"]) + "\n")
 
 
-def main(formulas: str, foreach_source: str, header: str, *sources: str) -> None:
+def main(formulas: str, foreach_source: str, header: str, source: str) -> None:
     load_table()
     functions = read_schemas()
     everything = list(units(functions))
     export.write(Path(formulas), functions)
     foreach.write(Path(foreach_source), functions)
     write_header(Path(header), everything)
-    # Neighbours stay together, since they share signatures, and so that a new row recompiles little.
-    each = -(-len(everything) // len(sources))
-    for i, source in enumerate(sources):
-        write_source(Path(source), everything[i * each : (i + 1) * each])
+    write_source(Path(source), everything)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from pathlib import Path
 import provision
 
 # Flags that only name outputs, that are the build's to enforce, or that clang does not have.
-DROPPED_PREFIXES = ("-MD", "-frandom-seed=", "-W", "-fno-canonical-system-headers", "-mstringop-strategy=")
+DROPPED_PREFIXES = ("-MD", "-frandom-seed=", "-W", "--param=", "-fno-canonical-system-headers", "-mstringop-strategy=")
 DROPPED_WITH_VALUE = ("-MF", "-c", "-o")
 
 

@@ -1,9 +1,6 @@
 package(default_visibility = ["//visibility:public"])
 
-exports_files([
-    "LICENSE",
-    "lib/libclblast.so",
-])
+exports_files(["lib/libclblast.so"])
 
 cc_library(
     name = "headers",

@@ -1,8 +1,10 @@
 """Provisions the pinned toolchain into the user's cache directory.
 
     provision.py conda [NAME]   print the prefix of one of ENVIRONMENTS, installing it if needed
-    provision.py venv           print the Python environment, installing it if needed
-    provision.py lock [NAME]    solve one of ENVIRONMENTS again, and rewrite NAME.lock
+    provision.py build-venv     likewise the Python environment of the build's own tools
+    provision.py torch [PAIR]   likewise the part of a pair's torch that the build reads
+    provision.py venv [PAIR]    likewise the Python environment of a pair's tests, and of the linters
+    provision.py lock [NAME]    solve one of ENVIRONMENTS again, and rewrite locks/NAME.lock
 
 Each directory is named after a hash of its lock file, so checkouts share it.
 """
@@ -11,17 +13,31 @@ from __future__ import annotations
 
 import asyncio
 import hashlib
+import importlib.util
 import os
 import platform
 import shutil
 import subprocess
 import sys
+import tempfile
+import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import pairs
+
 HERE = Path(__file__).resolve().parent
+LOCKS = HERE / "locks"
+BUILD_REQUIREMENTS = HERE / "build-requirements.txt"
 REQUIREMENTS = HERE / "requirements.txt"
+TORCH_BUILD_FILES = (
+    "torch/include/",
+    "torch/lib/libc10.so",
+    "torch/lib/libtorch_cpu.so",
+    "torch/lib/libtorch_python.so",
+    "torchgen/",
+)
 RATTLER = "py-rattler==0.30.0"
 CHANNELS = ["conda-forge"]
 SUBDIRS = ["linux-64", "noarch"]
@@ -39,11 +55,17 @@ ENVIRONMENTS = {
         "python 3.11.*",
         "sysroot_linux-64 ==2.28",
     ],
+    # The oldest that wheels run on, and so the one that they link against.
+    "libstdcxx": ["libstdcxx-ng 8.*"],
     "opencl": ["clblast", "opencl-headers"],
     # Only tests need this one, which is large.
     "pocl": ["ocl-icd", "pocl-cpu 7.*"],
     # For its one header, which the driver kit ships.
     "xxhash": ["xxhash"],
+    # For its licence alone. The headers are those that nanobind bundles.
+    "robin-map": ["tsl_robin_map"],
+    # A pair's headers and interpreter.
+    **{f"python{version}": [f"python {version}.*"] for version in pairs.all_pythons()},
 }
 
 
@@ -52,8 +74,8 @@ def check_platform() -> None:
     if (system, machine) != ("Linux", "x86_64"):
         sys.exit(f"npukit builds only for Linux on x86-64, and this is {system} on {machine}.")
     found = f"{libc} {version}".strip() or "another C library"
-    if libc != "glibc" or [int(part) for part in version.split(".")[:2]] < [2, 35]:
-        sys.exit(f"npukit needs glibc 2.35 or newer, and this system has {found}.")
+    if libc != "glibc" or [int(part) for part in version.split(".")[:2]] < [2, 28]:
+        sys.exit(f"npukit needs glibc 2.28 or newer, and this system has {found}.")
 
 
 def cache_root() -> Path:
@@ -79,14 +101,25 @@ def _ensure(name: str, key: bytes, install: Callable[[Path], None]) -> Path:
     return path
 
 
-def _pip_install(python: str | Path, *args: str | Path) -> None:
-    command = [python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--only-binary=:all:"]
-    subprocess.run([*command, *args], check=True, stdout=sys.stderr)
+def _pip(python: str | Path, command: str, *arguments: str | Path) -> None:
+    options = ["--disable-pip-version-check", "--only-binary=:all:"]
+    subprocess.run([python, "-m", "pip", command, *options, *arguments], check=True, stdout=sys.stderr)
+
+
+def _install_rattler(path: Path) -> None:
+    arguments: list[str | Path] = ["--quiet", "--target", path, RATTLER]
+    if importlib.util.find_spec("pip"):
+        _pip(sys.executable, "install", *arguments)
+    elif uv := os.environ.get("UV") or shutil.which("uv"):  # Its environments have no pip.
+        subprocess.run([uv, "pip", "install", "--python", sys.executable, *arguments], check=True)
+    else:
+        with tempfile.TemporaryDirectory() as scratch:
+            subprocess.run([sys.executable, "-m", "venv", scratch], check=True)
+            _pip(Path(scratch, "bin/python3"), "install", *arguments)
 
 
 def _import_rattler() -> Any:
-    path = _ensure("rattler", RATTLER.encode(), lambda p: _pip_install(sys.executable, "--target", p, RATTLER))
-    sys.path.insert(0, str(path))
+    sys.path.insert(0, str(_ensure("rattler", RATTLER.encode(), _install_rattler)))
     import rattler
 
     return rattler
@@ -111,16 +144,41 @@ async def _install_conda(pinned: Path, prefix: Path) -> None:
 
 def conda(name: str = "conda") -> Path:
     check_platform()
-    pinned = HERE / f"{name}.lock"
+    pinned = LOCKS / f"{name}.lock"
     return _ensure(name, pinned.read_bytes(), lambda p: asyncio.run(_install_conda(pinned, p)))
 
 
-def venv() -> Path:
+def _venv(name: str, prefix: Path, requirements: Path, *more: str) -> Path:
     def install(path: Path) -> None:
-        subprocess.run([conda() / "bin/python3", "-m", "venv", path], check=True)
-        _pip_install(path / "bin/python3", "--requirement", REQUIREMENTS)
+        subprocess.run([prefix / "bin/python3", "-m", "venv", path], check=True)
+        _pip(path / "bin/python3", "install", "--quiet", "--requirement", requirements, *more)
 
-    return _ensure("venv", (HERE / "conda.lock").read_bytes() + REQUIREMENTS.read_bytes(), install)
+    return _ensure(name, prefix.name.encode() + requirements.read_bytes(), install)
+
+
+def build_venv() -> Path:
+    return _venv("build-venv", conda(), BUILD_REQUIREMENTS)
+
+
+def venv(name: str = "") -> Path:
+    pair = pairs.parse(name)
+    return _venv(f"venv-{pair.name}", conda(f"python{pair.python}"), REQUIREMENTS, f"torch=={pair.torch}")
+
+
+def torch(name: str = "") -> Path:
+    """It comes without its dependencies, which are gigabytes for a CUDA build, and so cannot be imported."""
+    pair = pairs.parse(name)
+    wanted = ("torch-", *TORCH_BUILD_FILES)  # The first is its metadata, which has its licences.
+
+    def install(path: Path) -> None:
+        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+            options = ["--no-deps", f"--python-version={pair.python}", f"--dest={scratch}"]
+            _pip(build_venv() / "bin/python3", "download", *options, f"torch=={pair.torch}")
+            (wheel,) = Path(scratch).iterdir()
+            with zipfile.ZipFile(wheel) as archive:
+                archive.extractall(path, [file for file in archive.namelist() if file.startswith(wanted)])
+
+    return _ensure(f"torch-{pair.name}", repr(wanted).encode(), install)
 
 
 def lock(environment: str = "conda") -> Path:
@@ -131,11 +189,17 @@ def lock(environment: str = "conda") -> Path:
     ]
     records = asyncio.run(rattler.solve(CHANNELS, ENVIRONMENTS[environment], platforms=SUBDIRS, virtual_packages=host))
     lines = sorted(f"{r.name.normalized} {r.version} {r.build} {r.sha256.hex()}\n" for r in records)
-    pinned = HERE / f"{environment}.lock"
+    pinned = LOCKS / f"{environment}.lock"
     pinned.write_text("# Written by `provision.py lock`: name version build sha256\n" + "".join(lines))
     return pinned
 
 
 if __name__ == "__main__":
-    commands: dict[str, Callable[..., Path]] = {"conda": conda, "venv": venv, "lock": lock}
+    commands: dict[str, Callable[..., Path]] = {
+        "conda": conda,
+        "build-venv": build_venv,
+        "torch": torch,
+        "venv": venv,
+        "lock": lock,
+    }
     print(commands[sys.argv[1]](*sys.argv[2:]))

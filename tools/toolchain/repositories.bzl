@@ -9,39 +9,114 @@ def _run(ctx, *command):
 def _prefix(ctx):
     return ctx.getenv("NPUKIT_TOOLCHAIN") or fail("Run Bazel through tools/bazel.")
 
+def _python(ctx, script, *arguments):
+    ctx.watch(Label(script))
+    return _run(ctx, _prefix(ctx) + "/bin/python3", "-B", ctx.path(Label(script)), *arguments)
+
+def _provision(ctx, *arguments):
+    ctx.report_progress("installing " + " ".join(arguments))
+    return _python(ctx, ":provision.py", *arguments)
+
+def _environment(ctx, name):
+    ctx.watch(Label(":locks/{}.lock".format(name)))
+    return _provision(ctx, "conda", name)
+
+def _chosen_pair(ctx):
+    return json.decode(_python(ctx, ":pairs.py", ctx.getenv("NPUKIT_PAIR", "")))
+
+def _build_venv(ctx):
+    ctx.watch(Label(":build-requirements.txt"))
+    return _provision(ctx, "build-venv")
+
+def _matches(folder, prefix, suffix = ""):
+    return [path for path in folder.readdir(watch = "no") if path.basename.startswith(prefix) and path.basename.endswith(suffix)]
+
+def _only(folder, prefix, suffix = ""):
+    (found,) = _matches(folder, prefix, suffix)
+    return found
+
+def _build_packages(ctx):
+    return _only(ctx.path(_build_venv(ctx) + "/lib"), "python3.").get_child("site-packages")
+
 def _toolchain_impl(ctx):
     prefix = _prefix(ctx)
-    for path in ["include/doctest", "include/hwy", "include/oneapi", "include/python3.11", "lib/libdnnl.so", "lib/libhwy.so", "bin/patchelf", "share/doc/dnnl"]:
+    for path in ["include/doctest", "include/hwy", "include/oneapi", "lib/libdnnl.so", "lib/libhwy.so", "bin/patchelf"]:
         ctx.symlink(prefix + "/" + path, path)
 
     tool = prefix + "/bin/x86_64-conda-linux-gnu-"
     ctx.symlink(tool + "readelf", "bin/readelf")
 
+    ctx.symlink(_environment(ctx, "libstdcxx") + "/lib/libstdc++.so.6", "oldest/libstdc++.so.6")
+
     compat = Label(":cxx_compat.cc")
     ctx.watch(compat)
     _run(ctx, tool + "g++", "-std=c++20", "-O2", "-fPIC", "-c", ctx.path(compat))
     _run(ctx, tool + "ar", "rcsD", "libcxx_compat.a", "cxx_compat.o")
+    gcc_dir = ctx.path(_run(ctx, tool + "gcc", "-print-libgcc-file-name")).realpath.dirname
+    _run(ctx, tool + "objcopy", "--strip-debug", "-D", gcc_dir.get_child("libstdc++.a"), "libstdc++.a")
     ctx.template("BUILD.bazel", Label(":toolchain.BUILD"), {
-        "%{gcc_dir}": str(ctx.path(_run(ctx, tool + "gcc", "-print-libgcc-file-name")).realpath.dirname),
+        "%{gcc_dir}": str(gcc_dir),
         "%{prefix}": prefix,
     }, executable = False)
 
-def _pip_impl(ctx):
-    ctx.watch(Label(":requirements.txt"))
-    venv = _run(ctx, _prefix(ctx) + "/bin/python3", ctx.path(Label(":provision.py")), "venv")
-    for package in ["nanobind", "torch"]:
-        ctx.symlink("{}/lib/python3.11/site-packages/{}".format(venv, package), package)
-    ctx.template("BUILD.bazel", Label(":pip.BUILD"), {"%{venv}": venv}, executable = False)
+def _pair_impl(ctx):
+    lines = ["{} = {}\n".format(name.upper(), repr(value)) for name, value in _chosen_pair(ctx).items()]
+    ctx.file("pair.bzl", "".join(lines), executable = False)
+    ctx.file("BUILD.bazel", "", executable = False)
 
-def _environment(ctx, name):
-    ctx.watch(Label(":{}.lock".format(name)))
-    return _run(ctx, _prefix(ctx) + "/bin/python3", ctx.path(Label(":provision.py")), "conda", name)
+def _cpython_impl(ctx):
+    name = "python" + _chosen_pair(ctx)["python"]
+    ctx.symlink("{}/include/{}".format(_environment(ctx, name), name), "include")
+    ctx.symlink(Label(":cpython.BUILD"), "BUILD.bazel")
+
+def _torch_impl(ctx):
+    # The build backend names the folder that holds the user's torch.
+    folder = ctx.getenv("_NPUKIT_TORCH_PARENT") or _provision(ctx, "torch", _chosen_pair(ctx)["name"])
+    ctx.symlink(folder + "/torch", "torch")
+    ctx.symlink(folder + "/torchgen", "python/torchgen")
+    for path in _matches(ctx.path(folder), "torch-", ".dist-info"):
+        ctx.symlink(path, "metadata/" + path.basename)
+    ctx.symlink(Label(":torch.BUILD"), "BUILD.bazel")
+
+def _nanobind_impl(ctx):
+    package = _build_packages(ctx).get_child("nanobind")
+    for folder in ["ext", "include", "src"]:
+        ctx.symlink(package.get_child(folder), folder)
+    ctx.symlink(Label(":nanobind.BUILD"), "BUILD.bazel")
+
+def _build_venv_impl(ctx):
+    ctx.template("BUILD.bazel", Label(":venv.BUILD"), {"%{venv}": _build_venv(ctx)}, executable = False)
+
+def _test_venv_impl(ctx):
+    pair = _chosen_pair(ctx)
+    ctx.watch(Label(":requirements.txt"))
+    ctx.watch(Label(":locks/python{}.lock".format(pair["python"])))
+    ctx.template("BUILD.bazel", Label(":venv.BUILD"), {"%{venv}": _provision(ctx, "venv", pair["name"])}, executable = False)
+
+def _pip_impl(ctx):
+    ctx.symlink(Label(":pip.BUILD"), "BUILD.bazel")
+
+def _licenses_impl(ctx):
+    prefix = _prefix(ctx)
+    packages = _build_packages(ctx)
+    sources = {
+        "clblast/LICENSE": _environment(ctx, "opencl") + "/licenses/clblast/LICENSE",
+        "highway/LICENSE": prefix + "/licenses/libhwy/LICENSE",
+        "nanobind/LICENSE": _only(packages, "nanobind-", ".dist-info").get_child("licenses/LICENSE"),
+        "onednn/LICENSE": prefix + "/share/doc/dnnl/LICENSE",
+        "onednn/THIRD-PARTY-PROGRAMS": prefix + "/share/doc/dnnl/THIRD-PARTY-PROGRAMS",
+        "pybind11/LICENSE": _only(packages, "pybind11-", ".dist-info").get_child("licenses/LICENSE"),
+        "robin_map/LICENSE": _environment(ctx, "robin-map") + "/licenses/tsl_robin_map/LICENSE",
+        "xxhash/LICENSE": _environment(ctx, "xxhash") + "/licenses/xxhash/LICENSE",
+    }
+    for name, source in sources.items():
+        ctx.symlink(source, name)
+    ctx.file("BUILD.bazel", "exports_files({})".format(sources.keys()), executable = False)
 
 def _opencl_impl(ctx):
     prefix = _environment(ctx, "opencl")
     for path in ["include/CL", "include/clblast_c.h", "lib/libclblast.so"]:
         ctx.symlink(prefix + "/" + path, path)
-    ctx.symlink(prefix + "/licenses/clblast/LICENSE", "LICENSE")
     ctx.symlink(Label(":opencl.BUILD"), "BUILD.bazel")
 
 def _pocl_impl(ctx):
@@ -53,27 +128,42 @@ def _pocl_impl(ctx):
 def _xxhash_impl(ctx):
     prefix = _environment(ctx, "xxhash")
     ctx.symlink(prefix + "/include/xxhash.h", "xxhash.h")
-    ctx.symlink(prefix + "/licenses/xxhash/LICENSE", "LICENSE")
     ctx.symlink(Label(":xxhash.BUILD"), "BUILD.bazel")
 
 def _files_impl(ctx):
     for path, content in ctx.attr.files.items():
         ctx.file(path, content, executable = False)
 
-_toolchain = repository_rule(_toolchain_impl)
-_pip = repository_rule(_pip_impl)
-_opencl = repository_rule(_opencl_impl)
-_pocl = repository_rule(_pocl_impl)
-_xxhash = repository_rule(_xxhash_impl)
+_toolchain_repository = repository_rule(_toolchain_impl)
+_pair_repository = repository_rule(_pair_impl)
+_cpython_repository = repository_rule(_cpython_impl)
+_torch_repository = repository_rule(_torch_impl)
+_nanobind_repository = repository_rule(_nanobind_impl)
+_build_venv_repository = repository_rule(_build_venv_impl)
+_test_venv_repository = repository_rule(_test_venv_impl)
+_pip_repository = repository_rule(_pip_impl)
+_licenses_repository = repository_rule(_licenses_impl)
+_opencl_repository = repository_rule(_opencl_impl)
+_pocl_repository = repository_rule(_pocl_impl)
+_xxhash_repository = repository_rule(_xxhash_impl)
 _files = repository_rule(_files_impl, attrs = {"files": attr.string_dict()})
 
 def npukit_repositories():
-    """Declares @toolchain, @pip, @opencl, @pocl, @xxhash and stand-ins for what Bazel would download."""
-    _toolchain(name = "toolchain")
-    _pip(name = "pip")
-    _opencl(name = "opencl")
-    _pocl(name = "pocl")
-    _xxhash(name = "xxhash")
+    """Declares npukit's repositories, and stand-ins for what Bazel would download. Each is fetched when it is first used."""
+    _toolchain_repository(name = "toolchain")
+    _pair_repository(name = "pair")
+    _cpython_repository(name = "cpython")
+    _torch_repository(name = "torch")
+    _nanobind_repository(name = "nanobind")
+    _build_venv_repository(name = "build_venv")
+    _test_venv_repository(name = "test_venv")
+    _pip_repository(name = "pip")
+    _licenses_repository(name = "licenses")
+    _opencl_repository(name = "opencl")
+    _pocl_repository(name = "pocl")
+    _xxhash_repository(name = "xxhash")
+    native.register_execution_platforms("@pip//:build_platform")
+    native.register_toolchains("@pip//:build_py_toolchain")
 
     # Bazel always registers its Java toolchains, whose BUILD files load these three.
     _files(name = "bazel_skylib", files = {

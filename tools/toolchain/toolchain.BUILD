@@ -7,8 +7,6 @@ exports_files([
     "bin/readelf",
     "lib/libdnnl.so",
     "lib/libhwy.so",
-    "share/doc/dnnl/LICENSE",
-    "share/doc/dnnl/THIRD-PARTY-PROGRAMS",
 ])
 
 # The compiler is named by absolute path instead of being staged into each
@@ -27,6 +25,8 @@ cc_toolchain_config(
         # Cheaper calls within and between libraries, of which a small op makes dozens.
         "-fno-plt",
         "-fno-semantic-interposition",
+        # The compiler collects no garbage until it holds 1 GB.
+        "--param=ggc-min-heapsize=1048576",
     ],
     compiler = "gcc",
     cpu = "k8",
@@ -43,12 +43,14 @@ cc_toolchain_config(
     link_flags = [
         # The default specs add the toolchain's lib/ to every RPATH.
         "-specs=%{gcc_dir}/builtin.specs",
-        "-Wl,--exclude-libs,libcxx_compat.a",
+        "-Wl,--exclude-libs,libcxx_compat.a:libstdc++.a",
         "-pthread",
     ],
     link_libs = [
+        # cxx_compat.cc explains these three.
+        "external/toolchain/oldest/libstdc++.so.6",
         "external/toolchain/libcxx_compat.a",
-        "-lstdc++",
+        "external/toolchain/libstdc++.a",
         "-lm",
     ],
     opt_compile_flags = [
@@ -78,12 +80,21 @@ cc_toolchain_config(
 
 filegroup(name = "empty")
 
+filegroup(
+    name = "libraries",
+    srcs = [
+        "libcxx_compat.a",
+        "libstdc++.a",
+        "oldest/libstdc++.so.6",
+    ],
+)
+
 cc_toolchain(
     name = "gcc",
-    all_files = "libcxx_compat.a",
+    all_files = ":libraries",
     compiler_files = ":empty",
     dwp_files = ":empty",
-    linker_files = "libcxx_compat.a",
+    linker_files = ":libraries",
     objcopy_files = ":empty",
     strip_files = ":empty",
     toolchain_config = ":config",
@@ -97,12 +108,6 @@ toolchain(
     ],
     toolchain = ":gcc",
     toolchain_type = "@bazel_tools//tools/cpp:toolchain_type",
-)
-
-cc_library(
-    name = "python_headers",
-    hdrs = glob(["include/python3.11/**"]),
-    includes = ["include/python3.11"],
 )
 
 cc_library(

@@ -1,7 +1,6 @@
 """Copies a prebuilt library under a private SONAME: PATCHELF SOURCE OUTPUT.
 
-Libraries built by GCC 14+ import __cxa_call_terminate@CXXABI_1.3.15, which
-older systems lack. It only ever ends the process, so it becomes std::terminate.
+Libraries built by a recent GCC import a few symbols that GCC 8's libraries lack. The copy takes them from backports.cc.
 """
 
 import struct
@@ -11,36 +10,67 @@ import tempfile
 from pathlib import Path
 
 SHT_GNU_VERNEED = 0x6FFFFFFE
+BACKPORTS_LIBRARY = "libnpukit_backports.so"
+# For each version, its symbols and their replacements.
+BACKPORTS = {
+    b"CXXABI_1.3.13": {
+        "_ZNSt15__exception_ptr13exception_ptr9_M_addrefEv": "NpukitRetainException",
+        "_ZNSt15__exception_ptr13exception_ptr10_M_releaseEv": "NpukitReleaseException",
+    },
+    b"CXXABI_1.3.15": {"__cxa_call_terminate": "NpukitCallTerminate"},
+    b"GCC_12.0.0": {"__extendhfdf2": "NpukitWidenHalf"},
+    b"GLIBCXX_3.4.29": {"_ZSt28__throw_bad_array_new_lengthv": "NpukitThrowBadArrayNewLength"},
+}
 
 
-def replace_version_need(elf: bytearray, old: bytes, new: bytes) -> None:
-    """Makes the requirement on version `old` one on `new`; patchelf cannot."""
-    (table,), (size, count) = struct.unpack_from("<Q", elf, 0x28), struct.unpack_from("<HH", elf, 0x3A)
+def version_needs(elf: bytearray) -> list[dict[bytes, int]]:
+    """For each library that `elf` needs, where the entry of each version is."""
+    (table,) = struct.unpack_from("<Q", elf, 0x28)
+    size, count = struct.unpack_from("<HH", elf, 0x3A)
     sections = [struct.unpack_from("<4xI16xQQI", elf, table + i * size) for i in range(count)]
-    _, need, _, link = next(s for s in sections if s[0] == SHT_GNU_VERNEED)
-    entries, next_need = {}, True
+    _, need, _, link = next(section for section in sections if section[0] == SHT_GNU_VERNEED)
+    libraries = []
+    next_need = True
     while next_need:
         versions, first, next_need = struct.unpack_from("<2xH4xII", elf, need)
+        entries = {}
         entry = need + first
         for _ in range(versions):
             name, step = struct.unpack_from("<8xII", elf, entry)
             name += sections[link][1]
             entries[bytes(elf[name : elf.index(0, name)])] = entry
             entry += step
+        libraries.append(entries)
         need += next_need
-    if old in entries:
-        for field in (0, 8):  # vna_hash, vna_name
-            to, source = entries[old] + field, entries[new] + field
-            elf[to : to + 4] = elf[source : source + 4]
+    return libraries
+
+
+def drop_new_versions(elf: bytearray) -> dict[str, str]:
+    """Makes each need of a backported version repeat an older one, which patchelf cannot. Returns what to rename."""
+    renames: dict[str, str] = {}
+    for entries in version_needs(elf):
+        for version in entries.keys() & BACKPORTS.keys():
+            older = entries[min(entries.keys() - BACKPORTS.keys())]
+            for field in (0, 8):  # vna_hash, vna_name
+                target = entries[version] + field
+                elf[target : target + 4] = elf[older + field : older + field + 4]
+            renames |= BACKPORTS[version]
+    return dict(sorted(renames.items()))
 
 
 def main(patchelf: str, source: str, output: str) -> None:
     elf = bytearray(Path(source).read_bytes())
-    replace_version_need(elf, b"CXXABI_1.3.15", b"GLIBCXX_3.4")
+    renames = drop_new_versions(elf)
     Path(output).write_bytes(elf)
-    with tempfile.NamedTemporaryFile("w") as renames:
-        print("__cxa_call_terminate _ZSt9terminatev", file=renames, flush=True)
-        subprocess.run([patchelf, "--rename-dynamic-symbols", renames.name, output], check=True)
+    if renames:
+        subprocess.run(
+            [patchelf, *(part for old in renames for part in ("--clear-symbol-version", old)), output], check=True
+        )
+        with tempfile.NamedTemporaryFile("w") as table:
+            table.writelines(f"{old} {new}\n" for old, new in renames.items())
+            table.flush()
+            subprocess.run([patchelf, "--rename-dynamic-symbols", table.name, output], check=True)
+        subprocess.run([patchelf, "--add-needed", BACKPORTS_LIBRARY, output], check=True)
     subprocess.run([patchelf, "--set-soname", Path(output).name, output], check=True)
 
 

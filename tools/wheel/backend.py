@@ -1,15 +1,29 @@
-"""PEP 517 backend: `pip install .` builds //:wheel with Bazel."""
+"""PEP 517 backend: `pip install .` builds //:wheel with Bazel, for the Python that runs it and its torch."""
 
 from __future__ import annotations
 
-import os
-import platform
-import runpy
+import contextlib
 import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from subprocess import PIPE, STDOUT
+from typing import TextIO
+
+HERE = Path(__file__).resolve().parent
+sys.dont_write_bytecode = True
+sys.path[:0] = [str(HERE), str(HERE.parent / "toolchain")]
+import destination
+import provision
+
+BAZEL_OPTIONS = [
+    "--curses=no",
+    "--color=no",
+    "--show_progress_rate_limit=10",
+    # A sandbox takes time to stage torch's headers, and would hide a torch under /tmp.
+    "--spawn_strategy=local",
+]
 
 
 class UnsupportedOperation(Exception):  # noqa: N818  PEP 517 names it.
@@ -18,10 +32,8 @@ class UnsupportedOperation(Exception):  # noqa: N818  PEP 517 names it.
 
 def get_requires_for_build_wheel(config_settings: object = None) -> list[str]:
     """The first hook that pip calls, and so the place to refuse before anything is downloaded."""
-    python = f"{platform.python_implementation()} {'.'.join(platform.python_version_tuple()[:2])}"
-    if python != "CPython 3.11":
-        sys.exit(f"npukit is built only for CPython 3.11, and this is {python}.")
-    runpy.run_path("tools/toolchain/provision.py")["check_platform"]()
+    provision.check_platform()
+    destination.find()
     return []
 
 
@@ -30,15 +42,39 @@ def build_sdist(sdist_directory: str, config_settings: object = None) -> str:
     raise UnsupportedOperation("npukit is built from its Git repository")
 
 
+def _run_in_view(command: list[str], variables: dict[str, str]) -> None:
+    """Installers hide a build's output unless it fails, so a user at a terminal gets it there."""
+    screen: TextIO
+    with contextlib.ExitStack() as stack:
+        try:
+            screen = stack.enter_context(open("/dev/tty", "w", encoding="utf-8"))
+        except OSError:
+            screen = sys.stderr
+        process = subprocess.Popen(
+            command, env=variables, stdout=PIPE, stderr=STDOUT, encoding="utf-8", errors="replace"
+        )
+        stack.enter_context(process)
+        assert process.stdout
+        lines = []
+        for line in process.stdout:
+            print(line, end="", file=screen, flush=True)
+            lines.append(line)
+    if process.returncode != 0:
+        unseen = [] if screen is sys.stderr else lines
+        sys.exit("".join(unseen) + "npukit's build failed, for the reason above.")
+
+
 def build_wheel(wheel_directory: str, config_settings: object = None, metadata_directory: str | None = None) -> str:
     """Builds the wheel of all components into `wheel_directory`, and returns its file name."""
-    get_requires_for_build_wheel()
-    # pip isolates builds through PYTHONPATH, which hides pip from provision.py.
-    env = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "PYTHONNOUSERSITE")}
+    provision.check_platform()
+    pair, torch_parent = destination.find()
+    variables = destination.unisolated_variables()
+    variables["NPUKIT_PAIR"] = pair.name
+    variables["_NPUKIT_TORCH_PARENT"] = str(torch_parent or "")
     # Leave no server or output tree behind; the disk cache makes reruns quick.
     with tempfile.TemporaryDirectory() as scratch:
         bazel = [sys.executable, "tools/bazel", "--batch", f"--output_base={scratch}/base"]
-        subprocess.run([*bazel, "build", f"--symlink_prefix={scratch}/", "//:wheel"], env=env, check=True)
+        _run_in_view([*bazel, "build", *BAZEL_OPTIONS, f"--symlink_prefix={scratch}/", "//:wheel"], variables)
         (wheel,) = Path(scratch, "bin").glob("*.whl")
         shutil.copyfile(wheel, Path(wheel_directory, wheel.name))
         return wheel.name

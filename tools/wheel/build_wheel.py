@@ -11,7 +11,8 @@ import zipfile
 from pathlib import Path
 
 LIBRARY_DIRS = ["_npukit/lib", "torch/lib"]
-NEWEST = {"GLIBC": "2.28", "GLIBCXX": "3.4.30", "CXXABI": "1.3.13", "GCC": "12.0.0"}
+# What manylinux_2_28 allows.
+NEWEST = {"GLIBC": "2.28", "GLIBCXX": "3.4.24", "CXXABI": "1.3.11", "GCC": "7.0.0"}
 
 
 def check_symbol_versions(source: str, readelf: Path) -> None:
@@ -23,7 +24,7 @@ def check_symbol_versions(source: str, readelf: Path) -> None:
     needs = subprocess.check_output([readelf, "--version-info", "--wide", source], text=True)
     for family, version in re.findall(rf"Name: ({'|'.join(NEWEST)})_([\d.]+)", needs):
         if key(version) > key(NEWEST[family]):
-            raise SystemExit(f"{source} needs {family}_{version}; see tools/toolchain/cxx_compat.cc")
+            raise SystemExit(f"{source} needs {family}_{version}; see cxx_compat.cc and backports.cc")
 
 
 def relocate(source: str, name: str, args: argparse.Namespace) -> bytes:
@@ -45,8 +46,10 @@ def record_line(name: str, data: bytes) -> str:
 
 def metadata(distribution: str, version: str, args: argparse.Namespace) -> str:
     """The text of METADATA."""
-    lines = ["Metadata-Version: 2.1", f"Name: {distribution.replace('_', '-')}", f"Version: {version}"]
-    lines += [f"Summary: {args.summary}", "Requires-Python: ==3.11.*", "Description-Content-Type: text/markdown"]
+    lines = ["Metadata-Version: 2.4", f"Name: {distribution.replace('_', '-')}", f"Version: {version}"]
+    lines += [f"Summary: {args.summary}", f"Requires-Python: {args.requires_python}"]
+    lines += ["Description-Content-Type: text/markdown"]
+    lines += [f"License-File: {name}" for name in dict.fromkeys(name for _, name in args.license)]
     lines += [f"Requires-Dist: {requirement}" for requirement in dict.fromkeys(args.requires)]
     lines += [f"Provides-Extra: {extra}" for extra in dict(args.extra)]
     lines += [f'Requires-Dist: {requirement}; extra == "{extra}"' for extra, requirement in args.extra]
@@ -67,8 +70,10 @@ def main() -> None:
     for flag in ("--output", "--readme", "--patchelf", "--readelf"):
         parser.add_argument(flag, type=Path, required=True)
     parser.add_argument("--summary", required=True)
+    parser.add_argument("--requires-python", required=True)
     parser.add_argument("--requires", action="append", default=[])
-    for flag, second in (("--file", "INSTALLED_AS"), ("--extra", "REQUIREMENT"), ("--entry-point", "LINE")):
+    pairs = {"--file": "INSTALLED_AS", "--license": "INSTALLED_AS", "--extra": "REQUIREMENT", "--entry-point": "LINE"}
+    for flag, second in pairs.items():
         parser.add_argument(flag, nargs=2, action="append", default=[], metavar=("NAME", second))
     args = parser.parse_args()
 
@@ -78,8 +83,10 @@ def main() -> None:
     }
     distribution, version, tag = args.output.stem.split("-", 2)
     info = f"{distribution}-{version}.dist-info"
+    files |= {f"{info}/licenses/{name}": Path(source).read_bytes() for source, name in args.license}
     files[f"{info}/METADATA"] = metadata(distribution, version, args).encode()
     files[f"{info}/entry_points.txt"] = entry_points(args).encode()
+    # Pure wheels too: they share folders with the others, and some systems keep the two kinds apart.
     files[f"{info}/WHEEL"] = f"Wheel-Version: 1.0\nGenerator: npukit\nRoot-Is-Purelib: false\nTag: {tag}\n".encode()
     record = "".join(record_line(*item) for item in files.items()) + f"{info}/RECORD,,\n"
     files[f"{info}/RECORD"] = record.encode()

@@ -1,9 +1,14 @@
 """Builds wheels that all install into the one `npukit` package."""
 
-# The oldest tag whose libstdc++ and libgcc have what build_wheel.py allows.
-_TAG = "cp311-cp311-manylinux_2_35_x86_64"
+load("@pair//:pair.bzl", "PYTHON", "PYTHONS", "TORCH")
 
-_ContentsInfo = provider("What a component adds to a wheel.", fields = ["files", "requires", "extras", "entry_points"])
+# build_wheel.py checks that every library keeps to it.
+_PLATFORM = "manylinux_2_28_x86_64"
+
+_ContentsInfo = provider(
+    "What a component adds to a wheel.",
+    fields = ["files", "requires", "extras", "entry_points", "licenses", "built_for"],
+)
 
 def _contents_impl(ctx):
     return [_ContentsInfo(
@@ -11,13 +16,17 @@ def _contents_impl(ctx):
         requires = ctx.attr.requires,
         extras = ctx.attr.extras,
         entry_points = ctx.attr.entry_points,
+        licenses = ctx.files.notices,
+        built_for = ctx.attr.built_for,
     )]
 
 wheel_contents = rule(
     _contents_impl,
     attrs = {
+        "built_for": attr.string_list(doc = 'Those of "python" and "torch" whose C interface it is compiled against.'),
         "entry_points": attr.string_list_dict(doc = "Lines of `name = target`, by group."),
         "extras": attr.string_list_dict(doc = "Optional requirements, by extra."),
+        "notices": attr.label_list(allow_files = True, doc = "The licences of all that is compiled in."),
         "requires": attr.string_list(),
         "srcs": attr.label_list(allow_files = True, doc = "Installed at their package-relative paths."),
     },
@@ -29,17 +38,38 @@ def _needed(requirements, distribution):
         return requirements
     return [requirement for requirement in requirements if not requirement.startswith("npukit-")]
 
+def _tag(built_for, files):
+    if "python" in built_for:
+        return "cp{0}-cp{0}-{1}".format(PYTHON.replace(".", ""), _PLATFORM)
+    is_native = any([file.extension == "so" for file in files])
+    return "py3-none-" + (_PLATFORM if is_native else "any")
+
+def _license_path(file):
+    """Its place below .dist-info/licenses: a folder for each project."""
+    if file.owner.workspace_name == "torch":
+        return "torch/" + file.short_path.partition(".dist-info/licenses/")[2]
+    return file.owner.name
+
 def _wheel_impl(ctx):
-    out = ctx.actions.declare_file("{}-{}-{}.whl".format(ctx.attr.distribution.replace("-", "_"), ctx.attr.version, _TAG))
+    parts = [target[_ContentsInfo] for target in ctx.attr.contents]
+    built_for = [name for contents in parts for name in contents.built_for]
+    version = ctx.attr.version + ("+torch" + TORCH if "torch" in built_for else "")
+    tag = _tag(built_for, [file for contents in parts for file in contents.files])
+    out = ctx.actions.declare_file("{}-{}-{}.whl".format(ctx.attr.distribution.replace("-", "_"), version, tag))
     args = ctx.actions.args()
+    args.add("--requires-python", "=={}.*".format(PYTHON) if "python" in built_for else ">=" + PYTHONS[0])
+    if "torch" in built_for:
+        args.add("--requires", "torch==" + TORCH)
     args.add("--output", out)
     args.add("--summary", ctx.attr.summary)
     args.add("--readme", ctx.file._readme)
     args.add("--patchelf", ctx.file._patchelf)
     args.add("--readelf", ctx.file._readelf)
     inputs = [ctx.file._readme, ctx.file._patchelf, ctx.file._readelf]
-    for contents in [target[_ContentsInfo] for target in ctx.attr.contents]:
-        inputs += contents.files
+    for contents in parts:
+        inputs += contents.files + contents.licenses
+        for file in contents.licenses:
+            args.add_all("--license", [file, _license_path(file)])
         args.add_all(_needed(contents.requires, ctx.attr.distribution), before_each = "--requires")
         for extra, requirements in contents.extras.items():
             for requirement in _needed(requirements, ctx.attr.distribution):

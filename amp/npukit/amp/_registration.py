@@ -21,6 +21,7 @@ def _pass_through_higher_order_ops() -> None:
 def register() -> None:
     """Gives autocast on npu its policies, and adds `torch.npu.amp`."""
     _components.check_core("amp", _version.CORE_VERSIONS)
+    _components.check_torch("npukit-amp", _version.TORCH_VERSION)
     torch.ops.load_library(str(Path(_version.__file__).with_name("libnpukit_amp.so")))
     _pass_through_higher_order_ops()
     torch.get_device_module("npu").amp = sys.modules["torch.npu.amp"] = amp

@@ -1,2 +1,3 @@
 VERSION: str
 CORE_VERSIONS: tuple[str, str]
+TORCH_VERSION: str

@@ -3,6 +3,7 @@
 #include <fstream>
 
 #include "core/aten/device/bridge.h"
+#include "core/aten/torch_compat.h"
 #include "core/runtime/device/batch.h"
 #include "core/runtime/device/language.h"
 
@@ -48,7 +49,7 @@ std::optional<runtime::RandomTag> Capture::TagOf(const at::Tensor& scalar) {
   return std::nullopt;
 }
 
-void NpuGraph::capture_begin(at::MempoolId_t pool, at::GraphCaptureMode) {
+void NpuGraph::capture_begin(at::MempoolId_t pool) {
   TORCH_CHECK(!capture_, "This graph has been captured already. Call reset() first, or make a new one.");
   ended_ = false;
   Translated([&] {
@@ -79,6 +80,4 @@ void NpuGraph::debug_dump(const std::string& path) {
 
 }  // namespace npukit::aten
 
-namespace at {
-REGISTER_GRAPH_IMPL(NPU, npukit::aten::NpuGraph)
-}
+NPUKIT_REGISTER_GRAPH(npukit::aten::NpuGraph)

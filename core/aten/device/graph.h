@@ -1,7 +1,6 @@
 // Graphs as torch knows them: the runtime's, and the generators that their ops draw from.
 #pragma once
 
-#include <ATen/core/GraphImplInterface.h>
 #include <ATen/core/Tensor.h>
 
 #include "core/aten/device/generator.h"
@@ -37,18 +36,14 @@ class Capture final : public runtime::Graph {
   std::vector<std::pair<c10::Storage, runtime::RandomTag>> tagged_;
 };
 
-class NpuGraph final : public at::GraphImplInterface {
+class NpuGraph {
  public:
-  explicit NpuGraph(const at::GraphImplArgs& = {}) {}
-
-  void capture_begin(at::MempoolId_t pool, at::GraphCaptureMode = {}) override;
-  void capture_end() override;
-  void instantiate() override { captured(); }
-  void replay() override;
-  void reset() override { capture_.reset(); }
-  at::MempoolId_t pool() const override { return {0, captured().pool}; }
-  void enable_debug_mode() override {}
-  void debug_dump(const std::string& path) override;
+  void capture_begin(at::MempoolId_t pool);
+  void capture_end();
+  void replay();
+  void reset() { capture_.reset(); }
+  at::MempoolId_t pool() const { return {0, captured().pool}; }
+  void debug_dump(const std::string& path);
 
   Capture& captured() const;
 

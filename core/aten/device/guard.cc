@@ -4,6 +4,7 @@
 
 #include "core/aten/device/bridge.h"
 #include "core/aten/launch/dtypes.h"
+#include "core/aten/torch_compat.h"
 
 namespace npukit::aten {
 namespace {
@@ -84,6 +85,14 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
 
   void synchronizeStream(const c10::Stream& stream) const override {
     Translated([&] { StreamOf(stream).Synchronize(); });
+  }
+
+  void waitStream(const c10::Stream& waiter, const c10::Stream& source) const NPUKIT_OVERRIDE_SINCE_2_16 {
+    Translated([&] {
+      runtime::Event event(StreamOf(source).device);
+      event.Record(StreamOf(source));
+      StreamOf(waiter).Wait(event);
+    });
   }
 
   void synchronizeDevice(c10::DeviceIndex device) const override {

@@ -266,16 +266,6 @@ Stack RunOnCpu(const char* op, const char* overload, const std::string& reason, 
   return arguments;
 }
 
-Stack Recover(const char* op, const char* overload, Stack arguments) {
-  try {
-    throw;
-  } catch (const Declined& declined) {
-    return RunOnCpu(op, overload, declined.what(), std::move(arguments));
-  } catch (const runtime::Error& error) {
-    Rethrow(error);
-  }
-}
-
 TORCH_LIBRARY_IMPL(_, PrivateUse1, m) { m.fallback(torch::CppFunction::makeFromBoxedFunction<FallBack>()); }
 
 }  // namespace npukit::aten

@@ -12,7 +12,4 @@ using Stack = std::vector<c10::IValue>;
 // Runs an op, such as "aten::add" "Tensor", on the CPU. `reason` completes "... runs on the CPU, because".
 Stack RunOnCpu(const char* op, const char* overload, const std::string& reason, Stack arguments);
 
-// For a `catch (...)` around an op: falls back if the op was declined, and throws anything else on as torch's error.
-Stack Recover(const char* op, const char* overload, Stack arguments);
-
 }  // namespace npukit::aten

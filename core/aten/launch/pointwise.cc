@@ -12,7 +12,7 @@ at::DimVector Reversed(IntArrayRef shape) { return {shape.rbegin(), shape.rend()
 
 Pointwise::Pointwise(const at::TensorIteratorBase& iterator)
     : Kernel(iterator.tensor_base(0), Reversed(iterator.shape())),
-      dtype(DTypeOf(iterator.maybe_common_dtype().value_or(iterator.dtype(0)))),
+      dtype(DTypeOf(compat::CommonDType(iterator).value_or(iterator.dtype(0)))),
       iterator_(&iterator) {
   for (int i = 0; i < iterator.ntensors(); ++i) operands_.push_back(&iterator.tensor_base(i));
 }

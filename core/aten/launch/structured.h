@@ -4,6 +4,7 @@
 #include <ATen/TensorIterator.h>
 
 #include "core/aten/device/bridge.h"
+#include "core/aten/torch_compat.h"
 
 namespace npukit::aten {
 
@@ -36,14 +37,16 @@ struct Structured final : Meta {
   explicit Structured(Outputs& outputs) : outputs(outputs) {}
 
   // Programs write any strides, so an `out` never needs a stand-in.
-  void set_output_strided(int64_t i, IntArrayRef sizes, IntArrayRef strides, at::TensorOptions options) override {
-    set_output_raw_strided(i, sizes, strides, options);
+  void set_output_strided(int64_t i, IntArrayRef sizes, IntArrayRef strides,
+                          at::TensorOptions options NPUKIT_DIM_NAMES_PARAMETER) override {
+    set_output_raw_strided(i, sizes, strides, options NPUKIT_DIM_NAMES_ARGUMENT);
   }
 
-  void set_output_raw_strided(int64_t i, IntArrayRef sizes, IntArrayRef strides, at::TensorOptions options) override {
+  void set_output_raw_strided(int64_t i, IntArrayRef sizes, IntArrayRef strides,
+                              at::TensorOptions options NPUKIT_DIM_NAMES_PARAMETER) override {
     outputs.Set(i, sizes, strides, options);
     if constexpr (std::is_base_of_v<at::TensorIteratorBase, Meta>)
-      Meta::set_output_raw_strided(i, sizes, strides, options);
+      Meta::set_output_raw_strided(i, sizes, strides, options NPUKIT_DIM_NAMES_ARGUMENT);
   }
 
   const Tensor& maybe_get_output(int64_t i) override { return outputs[i]; }

@@ -2,6 +2,7 @@
 #include <ATen/native/GridSamplerUtils.h>
 
 #include "core/aten/ops/common.h"
+#include "core/aten/torch_compat.h"
 
 namespace npukit::aten {
 namespace {
@@ -116,8 +117,7 @@ class Sampler {
 
 void Check(const Tensor& input, const Tensor& grid, int64_t mode) {
   at::native::check_grid_sampler_common(input, grid);
-  input.dim() == 4 ? at::native::check_grid_sampler_2d(input, grid)
-                   : at::native::check_grid_sampler_3d(input, grid, mode);
+  input.dim() == 4 ? at::native::check_grid_sampler_2d(input, grid) : NPUKIT_CHECK_GRID_SAMPLER_3D(input, grid, mode);
 }
 
 }  // namespace

@@ -33,7 +33,8 @@ struct AbandonedBackward final : std::runtime_error, runtime::Interrupted {
   void Restore() override { PyErr_SetString(PyExc_RuntimeError, what()); }
 };
 
-bool PythonIsRunning() { return Py_IsInitialized() && !_Py_IsFinalizing(); }
+// False from the start of finalisation.
+bool PythonIsRunning() { return Py_IsInitialized() != 0; }
 
 bool IsMainThread() { return syscall(SYS_gettid) == getpid(); }
 

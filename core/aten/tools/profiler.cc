@@ -1,12 +1,11 @@
 // Gives torch.profiler the device's timeline, through Kineto.
-#define USE_KINETO
-#define FMT_HEADER_ONLY
 #include <libkineto.h>
 #include <output_base.h>
-#include <torch/csrc/profiler/standalone/privateuse1_profiler.h>
 
+#include "core/aten/torch_compat.h"
 #include "core/runtime/debug/timeline.h"
 #include "core/runtime/device/device.h"
+#include NPUKIT_PROFILER_HOOK_HEADER
 
 namespace npukit::aten {
 namespace {
@@ -134,7 +133,7 @@ struct Profiler final : libkineto::IActivityProfiler {
   const Types types = {ActivityType::PRIVATEUSE1_RUNTIME, ActivityType::CONCURRENT_KERNEL, ActivityType::GPU_MEMCPY};
 };
 
-REGISTER_PRIVATEUSE1_PROFILER(Profiler);
+NPUKIT_REGISTER_PROFILER(Profiler);
 
 }  // namespace
 }  // namespace npukit::aten

@@ -24,7 +24,7 @@ const Function* FunctionOf(PyCodeObject* code) {
 }  // namespace
 
 CallStack PythonStack() {
-  if (!Py_IsInitialized() || _Py_IsFinalizing() || !PyGILState_GetThisThreadState()) return {};
+  if (!Py_IsInitialized() || !PyGILState_GetThisThreadState()) return {};
   const nb::gil_scoped_acquire gil;
   const bool collects = PyGC_Disable();  // A collection could run any code, in the middle of a launch.
   CallStack stack;

@@ -4,13 +4,14 @@ The extension module is compiled against the runtime's C++ class layouts. With a
 """
 
 from _npukit import version as installed
+from npukit import _components
 from npukit.distributed import _built_with
 
 ADVICE = "Install both wheels from one build"
 
 
 def check() -> None:
-    """Raises ImportError unless the installed core has the same version and the same runtime headers."""
+    """Raises ImportError unless the installed core has the same version and runtime headers, and torch is the same."""
     if installed.VERSION != _built_with.VERSION:
         raise ImportError(
             f"npukit-distributed needs npukit-core=={_built_with.VERSION}, but {installed.VERSION} is installed. "
@@ -22,3 +23,4 @@ def check() -> None:
             f"npukit-distributed was built with another build of npukit-core {installed.VERSION}: it needs the runtime "
             f"digest {_built_with.RUNTIME_DIGEST}, but the installed core has {digest}. {ADVICE}"
         )
+    _components.check_torch("npukit-distributed", _built_with.TORCH_VERSION)

@@ -8,7 +8,6 @@ import pytest
 import torch
 
 import torch_npu
-from core.tests import releases
 from core.tests.support import output_of, run_python
 
 npu = torch_npu.npu
@@ -133,14 +132,12 @@ def test_the_profiler(tmp_path):
         [profiler.ProfilerActivity.CPU, profiler.ProfilerActivity.NPU],
         profiler.tensorboard_trace_handler(tmp_path),
     )
-    with releases.profiling_npu():
-        running = profiler.profile(
-            activities=activities,
-            schedule=profiler.schedule(1, 2, 1, 1),
-            on_trace_ready=handler,
-            experimental_config=config,
-        )
-    with running:
+    with profiler.profile(
+        activities=activities,
+        schedule=profiler.schedule(1, 2, 1, 1),
+        on_trace_ready=handler,
+        experimental_config=config,
+    ) as running:
         for _ in range(5):
             number = npu.mstx.range_start("a range")
             torch.ones(2, device="npu").neg(), npu.mstx.mark("a mark")
@@ -148,8 +145,7 @@ def test_the_profiler(tmp_path):
             running.step()
     (trace,) = tmp_path.iterdir()
     names = [event["name"] for event in json.loads(trace.read_text())["traceEvents"]]
-    assert names.count("a range") == names.count("a mark") == 2
-    assert names.count("neg") == (2 if releases.HAS_DEVICE_PROFILER else 0)
+    assert [names.count(name) for name in ("neg", "a range", "a mark")] == [2, 2, 2]
 
 
 @pytest.mark.parametrize(

@@ -87,11 +87,9 @@ def test_mixed_precision():
 
 
 def test_the_profiler():
-    with releases.profiling_npu():
-        profiler = torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA])
-    with profiler:
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
         X.cuda().neg()
-    assert ("neg" in [event.name for event in profiler.events()]) == releases.HAS_DEVICE_PROFILER
+    assert "neg" in [event.name for event in profiler.events()]
 
 
 def test_the_rest_of_torch_is_unharmed(tmp_path, monkeypatch):

@@ -10,7 +10,7 @@ from torch.utils import backend_registration
 
 from _npukit import affinity
 from _npukit.version import TORCH_VERSION
-from npukit import _components, _stand_ins
+from npukit import _components, _stand_ins, _torch_compat
 
 
 def _check_torch() -> None:
@@ -27,6 +27,7 @@ def _register_device() -> None:
     # Torch fails on a device that has its name before it has its C++ hooks.
     importlib.import_module("npukit._C")
     backend_registration.rename_privateuse1_backend("npu")
+    _torch_compat.name_profiler_activity()
     module = importlib.import_module("npukit._npu")
     torch._register_device_module("npu", module)
     for name in ("graphs", "memory", "random", "streams"):

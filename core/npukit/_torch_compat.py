@@ -7,53 +7,20 @@ Inductor are imported only inside functions, because `import npukit` must not lo
 import contextlib
 import functools
 import importlib
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch.profiler import ProfilerActivity
-
-from _npukit import runtime
 
 RELEASE = tuple(int(number) for number in torch.__version__.split(".")[:2])
 
 
-def _too_old(feature: str, first: str) -> str:
-    return f"{feature} needs torch {first} or newer, but {torch.__version__} is installed."
-
-
-# The profiler
-
-
-def _profile_without_npu() -> None:
-    """Kineto has no hook for a plug-in's device, and would record nothing or fail at each op."""
-    profile: Any = torch.profiler.profiler._KinetoProfile
-    original = profile.__init__
-
-    @functools.wraps(original)
-    def init(self: Any, *, activities: Any = None, **options: Any) -> None:
-        activities = set(activities or ())
-        is_named = ProfilerActivity.PrivateUse1 in activities
-        is_implied = not activities and runtime.is_running()
-        if is_named or is_implied:
-            problem = _too_old("Profiling npu", "2.12")
-            warnings.warn(f"{problem} The trace has the host's side alone. Try `npukit run --report`.", stacklevel=3)
-        if is_named:
-            activities.remove(ProfilerActivity.PrivateUse1)
-            activities.add(ProfilerActivity.CPU)
-        original(self, activities=activities, **options)
-
-    profile.__init__ = init
-
-
-def adapt_profiler() -> None:
-    """Gives `ProfilerActivity.NPU`, and a warning where the device cannot be profiled."""
+def name_profiler_activity() -> None:
+    """Gives `ProfilerActivity.NPU`, as renaming the device does from 2.13."""
     if RELEASE < (2, 13):
-        ProfilerActivity.NPU = ProfilerActivity.PrivateUse1  # type: ignore[attr-defined]
-    if RELEASE < (2, 12):
-        _profile_without_npu()
+        activities: Any = torch.profiler.ProfilerActivity
+        activities.NPU = activities.PrivateUse1
 
 
 # torch.distributed
@@ -76,7 +43,9 @@ def adapt_split_group() -> None:
     def split_group(parent_pg: Any = None, *args: Any, **kwargs: Any) -> Any:
         parent = parent_pg or dist.distributed_c10d._get_default_group()
         if parent.bound_device_id is not None and parent.bound_device_id.type == "npu":
-            raise NotImplementedError(f"{_too_old('split_group on npu', '2.12')} Use new_group.")
+            raise NotImplementedError(
+                f"split_group on npu needs torch 2.12 or newer, but {torch.__version__} is installed. Use new_group."
+            )
         return original(parent_pg, *args, **kwargs)
 
     for name in ("torch.distributed", "torch.distributed.distributed_c10d", "torch.distributed.device_mesh"):

@@ -11,16 +11,13 @@ from torch.cuda import _memory_viz
 from torch.profiler import ProfilerActivity, profile
 
 import npukit  # noqa: F401
-from core.tests import releases
 from core.tests.support import run_python
 
 
 @pytest.fixture(scope="module")
 def profiled(tmp_path_factory):
     x, side = torch.randn(300, 300).requires_grad_(), torch.npu.Stream()
-    with releases.profiling_npu():
-        profiler = profile()
-    with pytest.MonkeyPatch.context() as patch, profiler:
+    with pytest.MonkeyPatch.context() as patch, profile() as profiler:
         patch.setenv("NPUKIT_FALLBACK", "allow")
         y = x.to("npu")
         side.wait_stream(torch.npu.current_stream())
@@ -34,9 +31,6 @@ def profiled(tmp_path_factory):
 
 def test_ops_have_their_device_time(profiled):
     rows = {row.key: row for row in profiled[0].key_averages()}
-    if not releases.HAS_DEVICE_PROFILER:
-        assert rows["aten::mm"].count == 3 and "matmul" not in rows
-        return
     assert rows["aten::mm"].count == rows["matmul"].count == 3
     assert rows["aten::mm"].self_device_time_total == pytest.approx(rows["matmul"].device_time_total)
     assert rows["aten::mm"].self_device_time_total > rows["aten::sum"].self_device_time_total > 0
@@ -46,9 +40,6 @@ def test_ops_have_their_device_time(profiled):
 def test_the_trace_has_a_row_for_each_stream_and_links_to_the_ops(profiled):
     _, events, side = profiled
     work = [event for event in events if event.get("cat") in ("kernel", "gpu_memcpy")]
-    if not releases.HAS_DEVICE_PROFILER:
-        assert not work
-        return
     rows = {event["name"]: event["tid"] for event in work}
     assert rows.items() >= {"exp": side, "matmul": 0, "copy to device": 0, "CPU fallback: aten::_fft_r2c": 0}.items()
     assert {event["args"]["name"] for event in events if event["name"] == "thread_name"} >= {
@@ -75,10 +66,7 @@ def test_only_what_is_asked_for_is_recorded():
         return found
 
     assert kernels(activities=[ProfilerActivity.CPU]) == [0]
-    torch.npu.init()
-    with releases.profiling_npu():
-        counts = kernels(schedule=torch.profiler.schedule(wait=0, warmup=1, active=2, repeat=2))
-    assert counts == ([2, 2] if releases.HAS_DEVICE_PROFILER else [0, 0])
+    assert kernels(schedule=torch.profiler.schedule(wait=0, warmup=1, active=2, repeat=2)) == [2, 2]
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ import torch.distributed._functional_collectives as functional
 from runfiles import Runfiles
 
 import npukit
-from core.tests.releases import all_gather_single, reduce_scatter_single
+from core.tests.releases import HAS_GATHER_SINGLE, all_gather_single, reduce_scatter_single
 from distributed.tests import ranks
 
 Op = dist.ReduceOp
@@ -92,6 +92,9 @@ def movements(rank, size, device, layout, rows, dtype):
     same(x, torch.cat(parts))
     dist.gather(put(parts[rank]), xs := [blank() for _ in parts] if rank == last else None, last)
     same(xs, parts if rank == last else None)
+    if HAS_GATHER_SINGLE:
+        dist.gather_single(put(parts[rank]), x := blank(size * rows) if rank == last else None, last)
+        same(x, torch.cat(parts) if rank == last else None)
     dist.scatter(x := blank(), list(map(put, parts)) if rank == last else None, last)
     same(x, parts[rank])
     dist.reduce_scatter(x := blank(), list(map(put, wholes[rank].tensor_split(size))))

@@ -14,6 +14,7 @@ from torch.utils.checkpoint import checkpoint
 
 import npukit
 from core.tests.support import output_of
+from npukit.amp import _registration, _version
 
 HALVES = [torch.float16, torch.bfloat16]
 
@@ -213,3 +214,9 @@ def test_another_version_of_core_is_named():
             torch.ones(1, device="npu").exp()
     """
     assert output_of(code, imports="torch") == ""
+
+
+def test_a_wheel_for_another_torch_is_refused(monkeypatch):
+    monkeypatch.setattr(_version, "TORCH_VERSION", "2.0.1")
+    with pytest.raises(ImportError, match=r"npukit-amp is built for torch 2\.0\.1, but .* is installed"):
+        _registration.register()

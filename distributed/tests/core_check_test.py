@@ -1,8 +1,9 @@
-"""The package refuses any core but the one that it was built with."""
+"""The package refuses any core or torch but those that it was built with."""
 
 import pytest
 
 from core.tests.support import output_of
+from npukit.distributed import _built_with, _core_check
 
 ANOTHER_BUILD = "npukit-distributed was built with another build of npukit-core"
 
@@ -28,3 +29,9 @@ def test_another_core_is_refused_before_the_extension_loads(change, message):
         print("distributed/_C.so" in open("/proc/self/maps").read(), torch.ones(2, device="npu").sum().item())
     """
     assert output_of(code, imports="pytest, torch") == "False 2.0"
+
+
+def test_a_wheel_for_another_torch_is_refused(monkeypatch):
+    monkeypatch.setattr(_built_with, "TORCH_VERSION", "2.0.1")
+    with pytest.raises(ImportError, match=r"npukit-distributed is built for torch 2\.0\.1, but .* is installed"):
+        _core_check.check()

@@ -35,14 +35,17 @@ def arguments_after_autocast(name, dtypes):
     def stop(*args, **kwargs):
         raise Reached(args, kwargs)
 
-    def make(kind):
+    def make(argument):
+        kind = str(argument.type)
+        if argument.name == "dim" and "str" in kind:  # An overload for named tensors, which old releases have.
+            return ["dimname::rows"] if "List" in kind else "dimname::rows"
         if "Tensor" in kind:
             tensor = torch.ones(2, 2, dtype=next(dtypes), device="npu")
             return [] if "List[Optional" in kind else [tensor] if kind.startswith("List") else tensor
         return {"bool": False, "str": "fro", "float": 1.0}.get(kind, [1] if "List" in kind else 1)
 
     required = [argument for argument in op._schema.arguments if not argument.has_default_value()]
-    arguments = [make(str(argument.type)) for argument in required]
+    arguments = [make(argument) for argument in required]
     # The next key after autocast's, for every overload: some policies add a dtype, and so change the overload.
     for overload in op.overloadpacket.overloads():
         if torch._C._dispatch_has_kernel((sibling := getattr(op.overloadpacket, overload)).name()):

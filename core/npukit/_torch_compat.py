@@ -64,6 +64,14 @@ def original_aten() -> Any:
     return proxy_tensor.ORIGINAL_ATEN.get()
 
 
+def adapt_dynamo_autocast() -> None:
+    """Lets Dynamo ask for the type of an autocast region, as it does when it traces a subclass's `__new__`."""
+    from torch._dynamo.variables.ctx_manager import AutocastModeVariable
+
+    if RELEASE < (2, 12):
+        AutocastModeVariable.python_type = lambda self: torch.autocast  # type: ignore[method-assign]
+
+
 def replace_fake_rule(op: Any, rule: Callable[..., Any], applies: Callable[..., bool]) -> None:
     """Runs a higher-order op on fake tensors by `rule`, for the arguments that `applies` accepts."""
     from torch._higher_order_ops.utils import registered_hop_fake_fns
@@ -100,6 +108,13 @@ def config_entry(name: str, default: Any) -> Any:
     if RELEASE < (2, 12):
         return _ConfigEntry(option)  # type: ignore[call-arg]
     return _ConfigEntry(option, name)
+
+
+def missing_from_cache_key() -> str:
+    """What decides a graph, and torch leaves out of the keys of its caches: before 2.13, autocast's dtype."""
+    if RELEASE < (2, 13) and torch.is_autocast_enabled("npu"):
+        return str(torch.get_autocast_dtype("npu"))
+    return ""
 
 
 def register_device_op_overrides(overrides: Any) -> None:

@@ -108,4 +108,5 @@ class Prepare(CustomGraphModulePass):
     def uuid(self) -> str:
         """Joins every key of Inductor's caches. No graph is for npu unless the device has started."""
         programs, dtypes = _policy.capabilities() if runtime.is_running() else (False, frozenset())
-        return f"{VERSION} {_source_digest()} {programs} {sorted(map(str, dtypes))}"
+        driver = f"{programs} {sorted(map(str, dtypes))}"
+        return f"{VERSION} {_source_digest()} {driver} {_torch_compat.missing_from_cache_key()}"

@@ -3,7 +3,7 @@
 import importlib
 from functools import partial
 
-from npukit import _components
+from npukit import _components, _torch_compat
 from npukit.inductor import _rng, _version
 from npukit.inductor._import_hooks import when_imported
 
@@ -23,5 +23,6 @@ def register() -> None:
     """Arranges for npu to be added to Dynamo and Inductor when they are imported. It imports neither."""
     _components.check_core("inductor", _version.CORE_VERSIONS)
     _rng.install()
+    when_imported("torch._dynamo.variables.ctx_manager", _torch_compat.adapt_dynamo_autocast)
     for theirs, ours in FOLLOWERS.items():
         when_imported(theirs, partial(_install, ours))

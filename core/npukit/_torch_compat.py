@@ -143,6 +143,14 @@ def prepend_lowering(op: Any, ours: Callable[..., Any]) -> None:
     lowering.lowerings[op] = lower
 
 
+def mark_as_lowering(function: Any, fake: Callable[..., torch.Tensor]) -> None:
+    """Lets a lowering be a node's target. `fake` gives its result, which is new memory, for fake arguments."""
+    function._inductor_lowering_function = True
+    if RELEASE >= (2, 14):
+        function._inductor_lowering_output_metadata_fn = fake
+        function._inductor_lowering_output_metadata_ignores_input_storage = True
+
+
 def eager_kernel_of(buffer: Any) -> Any:
     """The `FallbackKernel` whose result the buffer is, or None."""
     from torch._inductor import ir

@@ -1,5 +1,6 @@
 """Makes a loop from an op's formula in core's table, where Inductor would call the op's eager kernel."""
 
+import functools
 from typing import Any
 
 import sympy
@@ -10,6 +11,7 @@ from torch._ops import OpOverload
 from torch._prims_common import ELEMENTWISE_TYPE_PROMOTION_KIND, elementwise_dtypes
 from torch.fx import Node
 
+from npukit import _torch_compat
 from npukit.inductor import _formulas, _policy
 from npukit.inductor._dtypes import value_type
 
@@ -40,7 +42,13 @@ def _lower(formula: str, dtype: torch.dtype, result_dtype: torch.dtype, *operand
     return result
 
 
-_lower._inductor_lowering_function = True  # type: ignore[attr-defined]
+def _fake(formula: str, dtype: torch.dtype, result_dtype: torch.dtype, *operands: Any) -> torch.Tensor:
+    """Any pointwise op gives the sizes and strides."""
+    tensors = [operand for operand in operands if isinstance(operand, torch.Tensor)]
+    return torch.empty_like(functools.reduce(torch.add, tensors), dtype=result_dtype)
+
+
+_torch_compat.mark_as_lowering(_lower, _fake)
 
 
 def _lacks_loop(op: OpOverload) -> bool:

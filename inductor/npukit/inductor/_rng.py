@@ -17,7 +17,8 @@ from npukit._npu import random
 
 
 def _npu_of(args: Any, kwargs: dict[str, Any]) -> torch.device | None:
-    named = kwargs.get("device") or next((arg.device for arg in args if isinstance(arg, torch.Tensor)), "cpu")
+    places = [arg.device if isinstance(arg, torch.Tensor) else arg for arg in args]
+    named = kwargs.get("device") or next((place for place in places if isinstance(place, torch.device)), "cpu")
     return device if (device := torch.device(named)).type == "npu" else None
 
 

@@ -83,6 +83,8 @@ class Wrapper(PythonWrapperCodegen):
 
     def generate_fallback_kernel(self, node: Any) -> None:
         super().generate_fallback_kernel(node)
+        if _torch_compat.eager_kernel_of(node) is node:
+            node.codegen_unbacked_symbol_defs(self)  # Its strides may name a size that comes from its data.
         self._restride(node)
 
     def generate_extern_kernel_alloc(self, node: Any) -> None:

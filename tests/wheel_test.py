@@ -5,12 +5,11 @@ import re
 import subprocess
 import sys
 import sysconfig
-import zipfile
-from importlib import metadata
 from pathlib import Path
 
 import pytest
-from runfiles import Runfiles
+
+from tests.wheels import wheel_of, wheels_in
 
 ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "NPUKIT_"))}
 TORCH_STATE = """
@@ -26,21 +25,6 @@ with torch.autocast("npu"):
 dist.all_reduce(y)
 print(y)
 """
-
-
-def wheels_in(variable):
-    return [Runfiles.Create().Rlocation(path) for path in os.environ[variable].split()]
-
-
-def wheel_of(name):
-    wheels = wheels_in("WHOLE_WHEEL") + wheels_in("COMPONENT_WHEELS")
-    (path,) = [path for path in wheels if Path(path).name.startswith(f"{name}-")]
-    return path
-
-
-def distribution_of(name):
-    (info,) = [path for path in zipfile.Path(wheel_of(name)).iterdir() if path.name.endswith(".dist-info")]
-    return metadata.PathDistribution(info)
 
 
 @pytest.fixture(scope="module", params=["WHOLE_WHEEL", "COMPONENT_WHEELS"])
@@ -115,21 +99,6 @@ def test_core_alone_has_its_commands_and_names_the_wheel_of_bench(tmp_path):
 
 def test_bench_ships_with_its_loops(run):
     assert "bandwidth" in run("npukit", "bench", "gelu-1kb", "--rounds", "1").stdout
-
-
-def test_the_extras_lead_to_what_their_commands_import():
-    for_bench = {f'{name}; extra == "bench"' for name in ("onnx", "onnxruntime", "transformers>=5")}
-    for_demo = 'transformers>=5; extra == "demo"'
-    whole = distribution_of("npukit").requires
-    assert {*for_bench, for_demo} <= set(whole)
-    assert [requirement for requirement in whole if requirement.startswith("npukit")] == []
-    assert {'npukit-bench[bench]; extra == "bench"', for_demo} <= set(distribution_of("npukit_core").requires)
-    assert for_bench <= set(distribution_of("npukit_bench").requires)
-
-
-def test_distributed_requires_exactly_its_core():
-    version = distribution_of("npukit_core").version
-    assert distribution_of("npukit_distributed").requires == [f"npukit-core=={version}"]
 
 
 def test_import_torch_never_fails(run):

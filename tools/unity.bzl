@@ -6,7 +6,7 @@ def _unit_impl(ctx):
 
 _unit = rule(_unit_impl, attrs = {"out": attr.output(), "srcs": attr.label_list(allow_files = True)})
 
-def unity_library(name, srcs, units = 1, **kwargs):
+def unity_library(name, srcs, **kwargs):
     """A static cc_library whose sources are joined. No two of them may define the same name in one namespace.
 
     NAME_separate, which no wildcard builds, compiles each source alone. clang-tidy takes its flags from there.
@@ -14,17 +14,11 @@ def unity_library(name, srcs, units = 1, **kwargs):
     Args:
       name: Target name.
       srcs: Sources and private headers.
-      units: How many compilations share the sources, which stay in order.
       **kwargs: For cc_library.
     """
     sources = [path for path in srcs if path.endswith(".cc")]
     headers = [path for path in srcs if path not in sources]
-    joined = []
-    for index in range(units):
-        first = index * len(sources) // units
-        end = (index + 1) * len(sources) // units
-        unit = "{}_unit_{}".format(name, index)
-        _unit(name = unit, srcs = sources[first:end], out = unit + ".cc")
-        joined.append(unit + ".cc")
-    native.cc_library(name = name, srcs = joined + headers, linkstatic = True, textual_hdrs = sources, **kwargs)
+    unit = name + "_unit.cc"
+    _unit(name = name + "_unit", srcs = sources, out = unit)
+    native.cc_library(name = name, srcs = [unit] + headers, linkstatic = True, textual_hdrs = sources, **kwargs)
     native.cc_library(name = name + "_separate", srcs = srcs, linkstatic = True, **(kwargs | {"tags": ["manual"]}))

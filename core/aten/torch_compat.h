@@ -2,10 +2,7 @@
 // npukit/_torch_compat.py has the same for Python. Much of it is macros, so that it need not include what they name.
 #pragma once
 
-#include <ATen/TensorIterator.h>
 #include <torch/headeronly/version.h>
-
-#include <optional>
 
 #define NPUKIT_TORCH_IS_AT_LEAST(major, minor) \
   (TORCH_VERSION_MAJOR * 100 + TORCH_VERSION_MINOR >= (major) * 100 + (minor))
@@ -17,10 +14,6 @@
 namespace npukit::compat {
 
 #if NPUKIT_TORCH_IS_AT_LEAST(2, 12)
-
-inline std::optional<at::ScalarType> CommonDType(const at::TensorIteratorBase& iterator) {
-  return iterator.maybe_common_dtype();
-}
 
 // What torch.accelerator.Graph calls.
 template <class Graph>
@@ -46,19 +39,11 @@ class AcceleratorGraph final : public at::GraphImplInterface {
   namespace at {                                                    \
   REGISTER_GRAPH_IMPL(NPU, npukit::compat::AcceleratorGraph<Graph>) \
   }
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it is the name of a header.
 #define NPUKIT_PROFILER_HOOK_HEADER <torch/csrc/profiler/standalone/privateuse1_profiler.h>
 #define NPUKIT_REGISTER_PROFILER(Profiler) REGISTER_PRIVATEUSE1_PROFILER(Profiler)
 
 #else
-
-// The public accessor asserts that there is one, and the member is protected.
-inline std::optional<at::ScalarType> CommonDType(const at::TensorIteratorBase& iterator) {
-  struct Opened : at::TensorIteratorBase {
-    using TensorIteratorBase::common_dtype_;
-  };
-  const at::ScalarType dtype = iterator.*&Opened::common_dtype_;
-  return dtype == at::ScalarType::Undefined ? std::nullopt : std::optional(dtype);
-}
 
 // There is no torch.accelerator.Graph, and a profiler goes to Kineto directly.
 #define NPUKIT_REGISTER_GRAPH(Graph)
@@ -71,8 +56,7 @@ inline std::optional<at::ScalarType> CommonDType(const at::TensorIteratorBase& i
 
 #endif
 
-// The last parameters of set_output_strided and set_output_raw_strided, and of ProcessGroup::splitGroup; and a new
-// name.
+// The last parameters of set_output_* and of ProcessGroup::splitGroup, and a class that was renamed.
 #if NPUKIT_TORCH_IS_AT_LEAST(2, 13)
 #define NPUKIT_DIM_NAMES_PARAMETER
 #define NPUKIT_DIM_NAMES_ARGUMENT

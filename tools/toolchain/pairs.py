@@ -26,6 +26,8 @@ RELEASES = {
     "2.16": Release("2.16.0", oldest_python="3.11", newest_python="3.14", tested_python="3.14"),
 }
 DEFAULT_RELEASE = RELEASES["2.13"]
+# What the tests get besides, by the torch that it is built for.
+VISION_PACKAGES = {"2.14.1": ["timm==1.0.32", "torchvision==0.29.1"]}
 
 
 class Pair(NamedTuple):
@@ -83,4 +85,5 @@ def parse(name: str = "") -> Pair:
 
 if __name__ == "__main__":
     pair = parse(*sys.argv[1:])
-    print(json.dumps({"name": pair.name, "python": pair.python, "torch": pair.torch, "pythons": all_pythons()}))
+    facts = {"name": pair.name, "pythons": all_pythons(), "has_torchvision": pair.torch in VISION_PACKAGES}
+    print(json.dumps({**pair._asdict(), **facts}))

@@ -153,7 +153,8 @@ def _venv(name: str, prefix: Path, requirements: Path, *more: str) -> Path:
         subprocess.run([prefix / "bin/python3", "-m", "venv", path], check=True)
         _pip(path / "bin/python3", "install", "--quiet", "--requirement", requirements, *more)
 
-    return _ensure(name, prefix.name.encode() + requirements.read_bytes(), install)
+    key = repr([prefix.name, requirements.read_text(), more])
+    return _ensure(name, key.encode(), install)
 
 
 def build_venv() -> Path:
@@ -162,7 +163,8 @@ def build_venv() -> Path:
 
 def venv(name: str = "") -> Path:
     pair = pairs.parse(name)
-    return _venv(f"venv-{pair.name}", conda(f"python{pair.python}"), REQUIREMENTS, f"torch=={pair.torch}")
+    packages = [f"torch=={pair.torch}", *pairs.VISION_PACKAGES.get(pair.torch, [])]
+    return _venv(f"venv-{pair.name}", conda(f"python{pair.python}"), REQUIREMENTS, *packages)
 
 
 def torch(name: str = "") -> Path:

@@ -148,6 +148,7 @@ _pocl_repository = repository_rule(_pocl_impl)
 _xxhash_repository = repository_rule(_xxhash_impl)
 _files = repository_rule(_files_impl, attrs = {"files": attr.string_dict()})
 
+# buildifier: disable=unnamed-macro
 def npukit_repositories():
     """Declares npukit's repositories, and stand-ins for what Bazel would download. Each is fetched when it is first used."""
     _toolchain_repository(name = "toolchain")

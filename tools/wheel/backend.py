@@ -11,9 +11,8 @@ from pathlib import Path
 from subprocess import PIPE, STDOUT
 from typing import TextIO
 
-HERE = Path(__file__).resolve().parent
 sys.dont_write_bytecode = True
-sys.path[:0] = [str(HERE), str(HERE.parent / "toolchain")]
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "toolchain"))
 import destination
 import provision
 

@@ -8,11 +8,20 @@ namespace {
 // An iterator lists its innermost dimension first.
 at::DimVector Reversed(IntArrayRef shape) { return {shape.rbegin(), shape.rend()}; }
 
+// Or the result's, if the inputs are not promoted. The public accessor asserts that they are.
+ScalarType CommonType(const at::TensorIteratorBase& iterator) {
+  struct Opened : at::TensorIteratorBase {
+    using TensorIteratorBase::common_dtype_;
+  };
+  const ScalarType common = iterator.*&Opened::common_dtype_;
+  return common == ScalarType::Undefined ? iterator.dtype(0) : common;
+}
+
 }  // namespace
 
 Pointwise::Pointwise(const at::TensorIteratorBase& iterator)
     : Kernel(iterator.tensor_base(0), Reversed(iterator.shape())),
-      dtype(DTypeOf(compat::CommonDType(iterator).value_or(iterator.dtype(0)))),
+      dtype(DTypeOf(CommonType(iterator))),
       iterator_(&iterator) {
   for (int i = 0; i < iterator.ntensors(); ++i) operands_.push_back(&iterator.tensor_base(i));
 }

@@ -8,7 +8,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-import npukit  # noqa: F401
+from npukit._torch_compat import UNLISTED_FLOAT32_OPS
 
 HEADER = (Path(torch.__file__).parent / "include/ATen/autocast_mode.h").read_text()
 
@@ -72,7 +72,7 @@ def test_lower_precision(name, low):
     assert arguments_after_autocast(name, [torch.float64] * 9)[0] == {torch.float64}
 
 
-@pytest.mark.parametrize("name", listed("FP32"))
+@pytest.mark.parametrize("name", listed("FP32") + UNLISTED_FLOAT32_OPS)
 def test_float32(name, low):
     assert arguments_after_autocast(name, [low] * 9)[0] == {torch.float32}
 

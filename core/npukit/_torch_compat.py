@@ -15,6 +15,9 @@ import torch.distributed as dist
 
 RELEASE = tuple(int(number) for number in torch.__version__.split(".")[:2])
 
+# The ops that CUDA's autocast runs in float32, though ATen/autocast_mode.h does not list them.
+UNLISTED_FLOAT32_OPS = ["linalg_matrix_sqrth"] if RELEASE >= (2, 14) else []
+
 
 def name_profiler_activity() -> None:
     """Gives `ProfilerActivity.NPU`, as renaming the device does from 2.13."""

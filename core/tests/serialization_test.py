@@ -47,7 +47,8 @@ def test_other_ways_to_copy_and_show_a_tensor(tmp_path):
     x = torch.tensor([[1.5, -2], [3, 4]], device="npu")
     safetensors.torch.save_file({"x": x}, tmp_path / "x.safetensors")
     torch.save(x, legacy := io.BytesIO(), _use_new_zipfile_serialization=False)
-    copies = [pickle.loads(pickle.dumps(x)), copy.deepcopy(x), torch.load(io.BytesIO(legacy.getvalue()))]
+    loaded = torch.load(io.BytesIO(legacy.getvalue()), weights_only=False)  # Newer releases require that.
+    copies = [pickle.loads(pickle.dumps(x)), copy.deepcopy(x), loaded]
     for other in [*copies, safetensors.torch.load_file(tmp_path / "x.safetensors", device="npu:0")["x"]]:
         assert torch.equal(other, x) and other.data_ptr() != x.data_ptr()
     assert repr(x[0]) == "tensor([ 1.5000, -2.0000], device='npu:0')"

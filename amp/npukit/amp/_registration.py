@@ -1,12 +1,28 @@
 """What core calls when it finds this package."""
 
+import functools
 import sys
 from pathlib import Path
+from typing import Any
 
 import torch
 
-from npukit import _components, amp
+from npukit import _components, _torch_compat, amp
 from npukit.amp import _version
+from npukit.amp.autocast_mode import _cast
+
+_library = torch.library.Library("aten", "IMPL")
+
+
+def _run_in_float32(op: Any, *args: Any) -> Any:
+    with torch.autocast("npu", enabled=False):
+        return op(*_cast(args, torch.float32))
+
+
+def _add_unlisted_policies() -> None:
+    for name in _torch_compat.UNLISTED_FLOAT32_OPS:
+        op = getattr(torch.ops.aten, name).default
+        _library.impl(op, functools.partial(_run_in_float32, op), "AutocastPrivateUse1")
 
 
 def _pass_through_higher_order_ops() -> None:
@@ -23,6 +39,7 @@ def register() -> None:
     _components.check_core("amp", _version.CORE_VERSIONS)
     _components.check_torch("npukit-amp", _version.TORCH_VERSION)
     torch.ops.load_library(str(Path(_version.__file__).with_name("libnpukit_amp.so")))
+    _add_unlisted_policies()
     _pass_through_higher_order_ops()
     torch.get_device_module("npu").amp = sys.modules["torch.npu.amp"] = amp
     for name in ("autocast_mode", "common", "grad_scaler"):

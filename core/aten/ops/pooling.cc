@@ -211,14 +211,16 @@ Tensor AdaptiveAvgPool(const Tensor& self, IntArrayRef output_size) {
               "(): Expected ", spatial + 1, "D or ", spatial + 2,
               "D tensor with non-zero size for non-batch dimensions, but got ", self.sizes());
   Require(self.scalar_type(), vm::kFloats);
-  const Tensor out = NewSpatial(self, output_size);
-  Resample(self, spatial, AdaptiveAverage, out);
+  const Tensor input = spatial == 3 ? self.contiguous() : self;  // The CPU keeps channels_last only in two dimensions.
+  const Tensor out = NewSpatial(input, output_size);
+  Resample(input, spatial, AdaptiveAverage, out);
   return out;
 }
 
 // For two and three dimensions: a third that keeps its size needs nothing done.
 Tensor AdaptiveAvgPoolBackward(const Tensor& grad, const Tensor& self) {
-  const Tensor grad_input = NewTensor(self.sizes(), self.options().memory_format(self.suggest_memory_format()));
+  const at::MemoryFormat format = self.dim() == 5 ? at::MemoryFormat::Contiguous : self.suggest_memory_format();
+  const Tensor grad_input = NewTensor(self.sizes(), self.options().memory_format(format));
   ResampleBackward(grad, grad.size(-3) == self.size(-3) ? 2 : 3, AdaptiveAverage, grad_input);
   return grad_input;
 }

@@ -8,7 +8,8 @@ from typing import Any
 import torch
 
 from npukit import _components, _torch_compat, amp
-from npukit.amp import _version
+from npukit._import_hooks import when_imported
+from npukit.amp import _torchvision, _version
 from npukit.amp.autocast_mode import _cast
 
 _library = torch.library.Library("aten", "IMPL")
@@ -41,6 +42,7 @@ def register() -> None:
     torch.ops.load_library(str(Path(_version.__file__).with_name("libnpukit_amp.so")))
     _add_unlisted_policies()
     _pass_through_higher_order_ops()
+    when_imported("torchvision", _torchvision.register)
     torch.get_device_module("npu").amp = sys.modules["torch.npu.amp"] = amp
     for name in ("autocast_mode", "common", "grad_scaler"):
         sys.modules[f"torch.npu.amp.{name}"] = getattr(amp, name)

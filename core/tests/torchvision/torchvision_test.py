@@ -83,3 +83,23 @@ def test_autocast_runs_them_in_float32_as_on_the_cpu(dtype):
         return kept.cpu(), pooled.cpu()
 
     torch.testing.assert_close(results("npu"), results("cpu"), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("pool", [ops.ps_roi_align, ops.ps_roi_pool, ops.roi_pool])
+def test_autocast_runs_the_other_pools_in_float32(pool):
+    features = torch.randn(1, 8, 32, 32).bfloat16()
+    boxes = random_boxes(5)
+    with torch.autocast("npu", dtype=torch.bfloat16):
+        pooled = pool(features.to("npu"), [boxes.to("npu")], 2, 0.5)
+    expected = pool(features.float(), [boxes], 2, 0.5).bfloat16()
+    torch.testing.assert_close(pooled.cpu(), expected, rtol=0, atol=0)
+
+
+def test_autocast_runs_a_deformable_convolution_in_float32():
+    features = torch.randn(1, 3, 8, 8).half()
+    offsets = torch.randn(1, 18, 6, 6)
+    weight = torch.randn(4, 3, 3, 3)
+    with torch.autocast("npu"):
+        result = ops.deform_conv2d(features.to("npu"), offsets.to("npu"), weight.to("npu"))
+    expected = ops.deform_conv2d(features.float(), offsets, weight).half()
+    torch.testing.assert_close(result.cpu(), expected, rtol=0, atol=0)

@@ -4,8 +4,8 @@ import importlib
 from functools import partial
 
 from npukit import _components, _torch_compat
+from npukit._import_hooks import when_imported
 from npukit.inductor import _rng, _version
-from npukit.inductor._import_hooks import when_imported
 
 # A module of torch's, and the one of ours that has to follow it.
 FOLLOWERS = {

@@ -8,7 +8,7 @@ import torch.distributed as dist
 from torch.distributed import device_mesh, distributed_c10d
 from torch.utils import _device
 
-from npukit.inductor._import_hooks import when_imported
+from npukit._import_hooks import when_imported
 from torch_npu.contrib._redirection import backend, device, devices, redirect, redirect_class, redirected
 
 npu = torch.get_device_module("npu")

@@ -1,6 +1,7 @@
 // A process group that has npuccl for both npu and CPU tensors.
 #pragma once
 
+#include <algorithm>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 
@@ -28,7 +29,7 @@ class Group final : public c10d::ProcessGroup {
     }
   }
 
-  // Only the members take part. The others get null.
+  // Only the members take part. The others get null. The order of `ranks` gives their ranks in the new group.
   Pointer splitGroup(const std::vector<int>& ranks, const std::optional<Timeout>& timeout,
                      const std::optional<c10::intrusive_ptr<c10d::Backend::Options>>& options,
                      const std::optional<std::string>& name,
@@ -43,15 +44,15 @@ class Group final : public c10d::ProcessGroup {
     }
 
     std::vector<int64_t> names;
-    names.reserve(members.size());
-    for (const int member : members) {
+    names.reserve(ranks.size());
+    for (const int member : ranks) {
       names.push_back(names_[member]);
     }
     const std::string key = c10::str("split:", c10::Join(",", members), ":", split_counts_[members]++);
     const auto given = options && *options ? *options : getDefaultBackend()->getBackendOptions();
+    const auto new_rank = std::distance(ranks.begin(), std::ranges::find(ranks, rank_));
     const Pointer group =
-        create_(c10::make_intrusive<c10d::PrefixStore>(key, store_),
-                std::distance(members.begin(), members.find(rank_)), names, timeout.value_or(given->timeout));
+        create_(c10::make_intrusive<c10d::PrefixStore>(key, store_), new_rank, names, timeout.value_or(given->timeout));
     group->setGroupName(name.value_or(getGroupName() + ":" + key));
     group->setGroupDesc(description.value_or(getGroupDesc() + ":split"));
     if (bound_device_id_) {

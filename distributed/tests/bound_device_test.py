@@ -21,6 +21,7 @@ def own_device():
 
 def check_members(group, members):
     assert dist.get_process_group_ranks(group) == members
+    assert group.rank() == members.index(dist.get_rank())
     assert group.bound_device_id == own_device()
     for device in (own_device(), "cpu"):
         x = torch.tensor([2 ** dist.get_rank()], device=device)
@@ -51,10 +52,11 @@ def meshes(rank):
 
 def splits(rank):
     three = dist.split_group(split_ranks=[[3, 1, 2]])
-    assert (three is None) == (rank == 0)
+    assert (three == releases.SPLIT_OF_A_NON_MEMBER) == (rank == 0)
     if rank > 0:
-        check_members(three, [1, 2, 3])
-        check_members(dist.split_group(three, [[0], [1, 2]]), [1] if rank == 1 else [2, 3])
+        first, *others = members = [1, 2, 3] if releases.SORTS_SPLIT_RANKS else [3, 1, 2]
+        check_members(three, members)
+        check_members(dist.split_group(three, [[0], [1, 2]]), [first] if rank == first else others)
     # The ranks now belong to different numbers of groups, and the same members may split again.
     for _ in range(2):
         halves = dist.split_group(split_ranks=[[0, 3], [1, 2]])

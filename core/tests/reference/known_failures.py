@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import torch
 
+from core.tests.releases import RELEASE
+
 
 @dataclass(frozen=True)
 class Failure:
@@ -13,11 +15,13 @@ class Failure:
     only_in_full: bool = False  # The samples that show it are not in the seeded share.
     cpu: str = ""  # The instruction set whose order of rounding shows it, if not every one's does.
     on_host: bool = True  # False if only another driver's order of rounding shows it.
+    releases: str = ""  # Of torch, such as "2.15 2.16", if not every one shows it.
 
     def covers(self, name, variant, everything):
         listed = name in self.names.split() and variant in (self.variants or variant).split()
         return (
             listed
+            and (not self.releases or "{}.{}".format(*RELEASE) in self.releases.split())
             and self.cpu in ("", torch.backends.cpu.get_cpu_capability())
             and (everything or not self.only_in_full)
         )
@@ -29,6 +33,8 @@ KNOWN_FAILURES = {
     "ops": [
         Failure("to_sparse sparse.mm.reduce sparse.sampled_addmm", "npu has no sparse tensors."),
         Failure(FFTS, "The fallback has no FFT of halves, which CUDA has for powers of two.", "cuda"),
+        Failure("stft", "The fallback has no FFT of bfloat16, which CUDA has.", "cuda", releases="2.14 2.15 2.16"),
+        Failure("__rmod__", "The samples divide integers by 0, which only CUDA allows.", "cuda", releases="2.11 2.12"),
         Failure("nansum nanmean", "The fallback has none for complex numbers, which CUDA has.", "cuda"),
         Failure(
             "native_batch_norm _native_batch_norm_legit _batch_norm_with_update",
@@ -61,6 +67,12 @@ KNOWN_FAILURES = {
             "Torch chooses by the device's type how much of this to compute in halves.",
             "float16 bfloat16",
             only_in_full=True,
+        ),
+        Failure(
+            "nn.functional.linear_cross_entropy.chunked_none",
+            "As above, where the seeded share has such a sample.",
+            "float16",
+            releases="2.16",
         ),
     ],
     "optimizers": [

@@ -92,10 +92,13 @@ def test_optimizer(name, variant):
 
     def train(options, weights, targets):
         optimizer = info.optim_cls([weight.requires_grad_() for weight in weights], **copy.deepcopy(options))
+        # L-BFGS runs to the optimum in each step, so there has to be one.
+        sign = -1 if name == "LBFGS" and options.get("maximize") else 1
 
         def closure():
             optimizer.zero_grad()
             loss = sum((weight - target).square().mean() for weight, target in zip(weights, targets, strict=True))
+            loss = sign * loss
             loss.backward()
             return loss
 

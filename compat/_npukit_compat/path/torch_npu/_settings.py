@@ -1,6 +1,5 @@
 """Settings that mean nothing without the hardware, and features that are missing."""
 
-from collections.abc import Callable
 from typing import Any, NoReturn
 
 __all__ = [
@@ -16,14 +15,17 @@ _options: dict[str, Any] = {}
 _recorded: dict[str, Any] = {"jit_compile": False, "op_timeout_ms": 0}
 
 
-def lacking(name: str) -> Callable[..., NoReturn]:
-    """Returns a stand-in for a feature of the original's, which raises when it is called."""
+def lacking(name: str) -> type:
+    """Returns a stand-in for a feature of the original's, which raises when it is called.
+
+    It is a class, because Dynamo passes `torch.cuda.MemPool` to `isinstance`, and `transfer_to_npu` replaces that.
+    """
 
     def refuse(*args: Any, **kwargs: Any) -> NoReturn:
         raise NotImplementedError(f"{name} needs the hardware, and npukit lacks it.")
 
-    refuse.__doc__ = f"Raises `NotImplementedError`: {name} needs the hardware."
-    return refuse
+    description = f"Raises `NotImplementedError`: {name} needs the hardware."
+    return type(name.rpartition(".")[2], (), {"__new__": refuse, "__doc__": description})
 
 
 def check_type(name: str, value: object, kind: type) -> None:

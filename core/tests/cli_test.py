@@ -12,6 +12,7 @@ from runfiles import Runfiles
 
 from _npukit import drivers
 from core.tests.command import CLOSE_THE_PIPE, MAIN, check_refusal, npukit
+from core.tests.releases import DEFAULT_RELEASE, RELEASE
 from core.tests.support import run_python
 
 NPUKIT = [sys.executable, "-c", f"import sys; {MAIN}"]
@@ -132,4 +133,7 @@ def test_ops_shows_the_route_on_the_current_driver():
 
 def test_the_page_of_operators_is_current():
     page = Path(Runfiles.Create().Rlocation("npukit/docs/operators.md")).read_text()
-    assert npukit("ops", "--markdown").stdout == page, "Run: npukit ops --markdown > docs/operators.md"
+    printed = npukit("ops", "--markdown").stdout
+    if RELEASE != DEFAULT_RELEASE:  # Each adds or drops a few ops, which fall back.
+        printed, page = (text[: text.index("## Fallback")] for text in (printed, page))
+    assert printed == page, "Run: npukit ops --markdown > docs/operators.md"

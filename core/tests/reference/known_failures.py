@@ -28,6 +28,7 @@ class Failure:
 
 
 FFTS = " ".join(f"fft.{kind}fft{rank}" for kind in ("", "i", "h", "ih", "r", "ir") for rank in ("", "2", "n"))
+IN_THE_SHARE = "Torch chooses by the device's type how much to compute in halves, and the seeded share shows it."
 
 KNOWN_FAILURES = {
     "ops": [
@@ -68,12 +69,8 @@ KNOWN_FAILURES = {
             "float16 bfloat16",
             only_in_full=True,
         ),
-        Failure(
-            "nn.functional.linear_cross_entropy.chunked_none",
-            "As above, where the seeded share has such a sample.",
-            "float16",
-            releases="2.16",
-        ),
+        Failure("nn.functional.linear_cross_entropy.chunked", IN_THE_SHARE, "float16", releases="2.15"),
+        Failure("nn.functional.linear_cross_entropy.chunked_none", IN_THE_SHARE, "float16", releases="2.16"),
     ],
     "optimizers": [
         Failure(

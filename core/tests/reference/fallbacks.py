@@ -1,7 +1,7 @@
 """Holds each case of torch's databases to the fallbacks that fallbacks.txt lists for it.
 
 A case that falls back compares the CPU with itself, so one that does so unexpectedly must fail. fallbacks.txt is for
-one release of torch. Each other release has a file, such as fallbacks-2.11.txt, of the cases that differ there.
+one release of torch. Another release lists the cases that differ there in a file such as fallbacks-2.11.txt.
 """
 
 from collections import defaultdict

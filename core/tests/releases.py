@@ -9,11 +9,16 @@ DEFAULT_RELEASE = (2, 13)
 
 HAS_ACCELERATOR_GRAPH = RELEASE >= (2, 12)
 HAS_GATHER_SINGLE = RELEASE >= (2, 14)
-HAS_STREAMS_IN_INDUCTOR = RELEASE >= (2, 12)
 HAS_TORCHSCRIPT = RELEASE < (2, 16)
 SORTS_SPLIT_RANKS = RELEASE < (2, 14)
 SPLITS_NPU_GROUPS = RELEASE >= (2, 12)
 SPLIT_OF_A_NON_MEMBER = None if RELEASE < (2, 14) else dist.GroupMember.NON_GROUP_MEMBER
+
+# The methods that we override in Inductor's classes, and that this release does not have yet.
+LATER_INDUCTOR_METHODS = {
+    (2, 11): {"codegen_cuda_stream_enter", "current_stream"},
+    (2, 12): {"current_stream"},
+}.get(RELEASE, set())
 
 if RELEASE < (2, 13):
     all_gather_single = dist.all_gather_into_tensor

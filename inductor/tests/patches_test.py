@@ -45,7 +45,6 @@ SUBCLASSES = [
     _scheduling.Scheduling,
     _wrapper.Wrapper,
 ]
-FOR_STREAMS = {"codegen_cuda_stream_enter", "current_stream"}
 # Operations of Inductor's loops that need a feature that we do not claim, or that only another backend emits.
 NOT_FOR_US = {"fmaximum", "halide_clamp", "partial_accumulate", "placeholder", "rand_eager", "scan"}
 
@@ -74,9 +73,7 @@ def test_torch_calls_every_patch():
 def test_each_public_method_overrides_one_and_takes_its_arguments(subclass):
     (base,) = subclass.__bases__
     names = {name for name in vars(subclass) if not name.startswith("_")}
-    if not releases.HAS_STREAMS_IN_INDUCTOR:
-        names -= FOR_STREAMS
-    for name in names:
+    for name in names - releases.LATER_INDUCTOR_METHODS:
         ours = inspect.signature(getattr(subclass, name)).parameters
         theirs = inspect.signature(getattr(base, name)).parameters
         assert list(ours) == list(theirs), name

@@ -183,12 +183,15 @@ def stream_name(index: int) -> str:
 
 
 def adapt_stream_entry(line: Any) -> None:
-    """Makes the wrapper's line that enters a stream serve npu, where it would call `torch.cuda.stream`."""
+    """Keeps a graph on the stream of its call where the wrapper's line would call `torch.cuda.stream`.
+
+    That release also moves a `wait_stream` ahead of the work that it waits for, so several streams would race.
+    """
     if RELEASE >= (2, 13):
         return
 
     def codegen(code: Any) -> None:
-        code.writeline(f"with {stream_name(line.stream_idx)}:")
+        code.writeline(f"with {stream_name(0)}:")
         code.do_indent()
 
     line.codegen = codegen

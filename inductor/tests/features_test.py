@@ -15,6 +15,7 @@ from torch._prims.rng_prims import run_and_save_rng_state, run_with_rng_state
 from torch.utils.checkpoint import checkpoint
 
 import npukit
+from core.tests import releases
 from core.tests.support import PROFILE
 from inductor.tests.support import check, randn
 
@@ -212,6 +213,24 @@ def test_streams_inside_a_graph():
         return z + y
 
     check(function, randn(100_000), fullgraph=False)
+
+
+def test_generated_code_enters_a_stream():
+    stream = torch.npu.Stream()
+
+    def function(x):
+        y = x.sin()
+        stream.wait_stream(torch.accelerator.current_stream())
+        with stream:
+            z = y * 2
+        torch.accelerator.current_stream().wait_stream(stream)
+        return z + y
+
+    x = randn(100_000)
+    result, (code,) = run_and_get_code(torch.compile(function, fullgraph=True), x)
+    torch.testing.assert_close(result, function(x))
+    assert ("with stream1:" in code) == releases.HAS_STREAMS_IN_INDUCTOR
+    assert "torch.cuda.stream" not in code
 
 
 @torch.library.custom_op("npukit_test::bessel", mutates_args=())

@@ -51,9 +51,10 @@ def _toolchain_impl(ctx):
     compat = Label(":cxx_compat.cc")
     ctx.watch(compat)
     _run(ctx, tool + "g++", "-std=c++20", "-O2", "-fPIC", "-c", ctx.path(compat))
-    _run(ctx, tool + "ar", "rcsD", "libcxx_compat.a", "cxx_compat.o")
     gcc_dir = ctx.path(_run(ctx, tool + "gcc", "-print-libgcc-file-name")).realpath.dirname
     _run(ctx, tool + "objcopy", "--strip-debug", "-D", gcc_dir.get_child("libstdc++.a"), "libstdc++.a")
+    _run(ctx, tool + "ar", "dD", "libstdc++.a", "eh_terminate.o", "ios_init.o")
+    _run(ctx, tool + "ar", "rsD", "libstdc++.a", "cxx_compat.o")
     ctx.template("BUILD.bazel", Label(":toolchain.BUILD"), {
         "%{gcc_dir}": str(gcc_dir),
         "%{prefix}": prefix,

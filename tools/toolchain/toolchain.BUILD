@@ -43,13 +43,12 @@ cc_toolchain_config(
     link_flags = [
         # The default specs add the toolchain's lib/ to every RPATH.
         "-specs=%{gcc_dir}/builtin.specs",
-        "-Wl,--exclude-libs,libcxx_compat.a:libstdc++.a",
+        "-Wl,--exclude-libs,libstdc++.a",
         "-pthread",
     ],
     link_libs = [
-        # cxx_compat.cc explains these three.
+        # cxx_compat.cc explains these two.
         "external/toolchain/oldest/libstdc++.so.6",
-        "external/toolchain/libcxx_compat.a",
         "external/toolchain/libstdc++.a",
         "-lm",
     ],
@@ -83,7 +82,6 @@ filegroup(name = "empty")
 filegroup(
     name = "libraries",
     srcs = [
-        "libcxx_compat.a",
         "libstdc++.a",
         "oldest/libstdc++.so.6",
     ],

@@ -1,5 +1,7 @@
 """External repositories, all backed by the directories provision.py installs."""
 
+_TORCH_HEADERS = ["ATen", "c10", "caffe2", "fmt", "kineto", "pybind11", "torch"]
+
 def _run(ctx, *command):
     result = ctx.execute(command, timeout = 3600)
     if result.return_code:
@@ -73,7 +75,17 @@ def _cpython_impl(ctx):
 def _torch_impl(ctx):
     # The build backend names the folder that holds the user's torch.
     folder = ctx.getenv("_NPUKIT_TORCH_PARENT") or _provision(ctx, "torch", _chosen_pair(ctx)["name"])
-    ctx.symlink(folder + "/torch", "torch")
+    package = ctx.path(folder + "/torch")
+    ctx.symlink(package.get_child("lib"), "torch/lib")
+
+    # conda-forge's build keeps its libraries, and most of its headers, in the environment's prefix.
+    prefix = package.get_child("lib/libc10.so").realpath.dirname.dirname
+    for name in _TORCH_HEADERS:
+        candidates = [root.get_child("include", name) for root in (package, prefix)]
+        found = [path for path in candidates if path.exists]
+        if not found:
+            fail("npukit builds against the headers of the torch in {}, but it has no include/{}.".format(folder, name))
+        ctx.symlink(found[0], "torch/include/" + name)
     ctx.symlink(folder + "/torchgen", "python/torchgen")
     for path in _matches(ctx.path(folder), "torch-", ".dist-info"):
         ctx.symlink(path, "metadata/" + path.basename)

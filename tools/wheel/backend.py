@@ -16,6 +16,14 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "toolchain"))
 import destination
 import provision
 
+JAVA_OPTIONS = [
+    # One short run gains less from the optimising compiler and a parallel collector than they take from GCC.
+    "-XX:TieredStopAtLevel=1",
+    "-XX:+UseSerialGC",
+    # Without these, it begins with eight lines of warnings about Bazel's own code.
+    "--enable-native-access=ALL-UNNAMED",
+    "--sun-misc-unsafe-memory-access=allow",
+]
 BAZEL_OPTIONS = [
     "--curses=no",
     "--color=no",
@@ -41,7 +49,7 @@ def build_sdist(sdist_directory: str, config_settings: object = None) -> str:
     raise UnsupportedOperation("npukit is built from its Git repository")
 
 
-def _run_in_view(command: list[str], variables: dict[str, str]) -> None:
+def _run_in_view(heading: str, command: list[str], variables: dict[str, str]) -> None:
     """Installers hide a build's output unless it fails, so a user at a terminal gets it there."""
     screen: TextIO
     with contextlib.ExitStack() as stack:
@@ -49,6 +57,7 @@ def _run_in_view(command: list[str], variables: dict[str, str]) -> None:
             screen = stack.enter_context(open("/dev/tty", "w", encoding="utf-8"))
         except OSError:
             screen = sys.stderr
+        print(heading, file=screen, flush=True)
         process = subprocess.Popen(
             command, env=variables, stdout=PIPE, stderr=STDOUT, encoding="utf-8", errors="replace"
         )
@@ -73,7 +82,10 @@ def build_wheel(wheel_directory: str, config_settings: object = None, metadata_d
     # Leave no server or output tree behind; the disk cache makes reruns quick.
     with tempfile.TemporaryDirectory() as scratch:
         bazel = [sys.executable, "tools/bazel", "--batch", f"--output_base={scratch}/base"]
-        _run_in_view([*bazel, "build", *BAZEL_OPTIONS, f"--symlink_prefix={scratch}/", "//:wheel"], variables)
+        bazel += [f"--host_jvm_args={option}" for option in JAVA_OPTIONS]
+        build = [*bazel, "build", *BAZEL_OPTIONS, f"--symlink_prefix={scratch}/", "//:wheel"]
+        heading = f"npukit: building for Python {pair.python} and torch {pair.torch}. A first build takes some minutes."
+        _run_in_view(heading, build, variables)
         (wheel,) = Path(scratch, "bin").glob("*.whl")
         shutil.copyfile(wheel, Path(wheel_directory, wheel.name))
         return wheel.name

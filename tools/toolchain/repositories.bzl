@@ -1,6 +1,6 @@
 """External repositories, all backed by the directories provision.py installs."""
 
-_TORCH_HEADERS = ["ATen", "c10", "caffe2", "fmt", "kineto", "pybind11", "torch"]
+_TORCH_HEADERS = ["ATen", "c10", "fmt", "kineto", "pybind11", "torch"]
 
 def _run(ctx, *command):
     result = ctx.execute(command, timeout = 3600)

@@ -144,12 +144,16 @@ def max_memory_reserved(device: Device = None) -> int:
 
 def reset_peak_memory_stats(device: Device = None) -> None:
     """Sets each peak in a device's `memory_stats` to its current value."""
-    torch.accelerator.reset_peak_memory_stats(_checked(device))
+    index = _checked(device)
+    if runtime.is_running():
+        torch.accelerator.reset_peak_memory_stats(index)
 
 
 def reset_accumulated_memory_stats(device: Device = None) -> None:
     """Sets the running totals in a device's `memory_stats`, such as `allocation.all.freed`, to zero."""
-    torch.accelerator.reset_accumulated_memory_stats(_checked(device))
+    index = _checked(device)
+    if runtime.is_running():
+        torch.accelerator.reset_accumulated_memory_stats(index)
 
 
 def memory_summary(device: Device = None, abbreviated: bool = False) -> str:

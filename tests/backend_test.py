@@ -29,6 +29,7 @@ def packages(tmp_path, monkeypatch):
     """The empty site-packages of the environment that the backend runs in."""
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path], check=True)
     monkeypatch.setattr(sys, "executable", str(tmp_path / "bin/python"))
+    monkeypatch.delenv("PYTHONPATH", raising=False)
     set_python(monkeypatch, "3.12")
     (folder,) = tmp_path.glob("lib/*/site-packages")
     return folder
@@ -70,9 +71,17 @@ def test_it_takes_the_default_torch_if_there_is_none(packages):
 def test_it_sees_through_the_isolation_of_pip(packages, tmp_path, monkeypatch):
     install_torch(packages, "2.15.0")
     hiding = "import sys; sys.path[:] = [path for path in sys.path if 'site-packages' not in path]"
-    (tmp_path / "sitecustomize.py").write_text(hiding)
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    site = tmp_path / "pip-build-env-x1y2/site"
+    site.mkdir(parents=True)
+    (site / "sitecustomize.py").write_text(hiding)
+    monkeypatch.setenv("PYTHONPATH", str(site))
     assert backend.destination.find().pair.torch == "2.15.0"
+
+
+def test_it_finds_a_torch_on_the_user_s_own_path(packages, tmp_path, monkeypatch):
+    install_torch(tmp_path / "modules", "2.12.0")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "modules"))
+    assert backend.destination.find() == (pairs.Pair("3.12", "2.12.0"), tmp_path / "modules")
 
 
 @pytest.mark.parametrize(
@@ -83,8 +92,6 @@ def test_it_sees_through_the_isolation_of_pip(packages, tmp_path, monkeypatch):
         ("3.12", "2.14.0a0+git1234567"),
         ("3.12", "2.16.0.dev20261001+cu130"),
         ("3.10", "2.15.0"),
-        ("3.9", "2.11.0"),
-        ("3.99", "2.16.0"),
     ],
 )
 def test_an_unsupported_pair_is_refused_with_the_supported_ones(packages, python, torch, monkeypatch):
@@ -92,6 +99,14 @@ def test_an_unsupported_pair_is_refused_with_the_supported_ones(packages, python
     set_python(monkeypatch, python)
     message = refusal()
     assert f"does not build for torch {torch} on Python {python}." in message
+    assert SUPPORTED in message
+
+
+@pytest.mark.parametrize("python", ["3.9", "3.99"])
+def test_an_unsupported_python_is_refused_with_the_supported_ones(packages, python, monkeypatch):
+    set_python(monkeypatch, python)
+    message = refusal()
+    assert f"does not build for Python {python}." in message
     assert SUPPORTED in message
 
 

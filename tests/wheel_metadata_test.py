@@ -53,6 +53,13 @@ def test_a_wheel_has_the_notices_of_what_is_compiled_in(name):
         assert "copyright" in distribution.read_text(f"licenses/{file}").lower()
 
 
+@pytest.mark.parametrize("project", ["fmt", "kineto"])
+def test_core_has_the_notices_of_the_headers_that_torch_bundles(project):
+    core = distribution_of("npukit_core")
+    has_its_own = any(file.endswith(f"/{project}/LICENSE") for file in core.metadata.get_all("License-File"))
+    assert has_its_own or f"Name: {project}\n" in core.read_text("licenses/torch/LICENSE")
+
+
 def test_auditwheel_finds_nothing_past_manylinux_2_28_but_torch_and_the_opencl_loader():
     command = [sys.executable, "-m", "auditwheel", "show", "--json", wheel_of("npukit")]
     report = json.loads(subprocess.check_output(command))

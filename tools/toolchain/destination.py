@@ -30,7 +30,7 @@ class Destination(NamedTuple):
 
 
 def unisolated_variables() -> dict[str, str]:
-    """The variables, without those by which pip hides the installed packages from a build."""
+    """The variables, without those that change which packages Python finds."""
     return {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "PYTHONNOUSERSITE")}
 
 
@@ -40,6 +40,8 @@ def _python_version() -> str:
         raise pairs.refusal(f"{platform.python_implementation()} {version}")
     if sysconfig.get_config_var("Py_GIL_DISABLED"):
         raise pairs.refusal(f"free-threaded Python {version}")
+    if version not in pairs.all_pythons():
+        raise pairs.refusal(f"Python {version}")
     return version
 
 
@@ -57,7 +59,10 @@ def find() -> Destination:
     """Exits with the cause if npukit cannot be built for this environment. It downloads nothing."""
     python = _python_version()
     _check_visible()
-    output = subprocess.check_output([sys.executable, "-c", FIND_TORCH], env=unisolated_variables())
+    # pip hides the installed packages by those variables. Otherwise they are the user's own.
+    is_isolated = "pip-build-env-" in os.environ.get("PYTHONPATH", "")
+    variables = unisolated_variables() if is_isolated else None
+    output = subprocess.check_output([sys.executable, "-c", FIND_TORCH], env=variables)
     installed = json.loads(output.splitlines()[-1])  # A sitecustomize may print too.
     if installed is None:
         return Destination(pairs.check(python, pairs.DEFAULT.torch), None)

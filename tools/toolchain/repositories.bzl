@@ -17,7 +17,9 @@ def _python(ctx, script, *arguments):
 
 def _provision(ctx, *arguments):
     ctx.report_progress("installing " + " ".join(arguments))
-    return _python(ctx, ":provision.py", *arguments)
+    folder = _python(ctx, ":provision.py", *arguments)
+    ctx.watch(folder + "/.complete")  # So that a folder which the user deletes is installed again.
+    return folder
 
 def _environment(ctx, name):
     ctx.watch(Label(":locks/{}.lock".format(name)))

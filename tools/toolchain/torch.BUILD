@@ -32,7 +32,7 @@ filegroup(
         "metadata/*/licenses/LICENSE",
         "metadata/*/licenses/NOTICE",
         "metadata/*/licenses/third_party/fmt/LICENSE",
-        "metadata/*/licenses/third_party/kineto/LICENSE",
+        "metadata/*/licenses/**/kineto/LICENSE",
     ]),
 )
 

@@ -79,12 +79,13 @@ def build_wheel(wheel_directory: str, config_settings: object = None, metadata_d
     variables = destination.unisolated_variables()
     variables["NPUKIT_PAIR"] = pair.name
     variables["_NPUKIT_TORCH_PARENT"] = str(torch_parent or "")
+    origin = f"in {torch_parent}" if torch_parent else "(none is installed)"
+    heading = f"npukit: building for Python {pair.python} and torch {pair.torch} {origin}. It takes some minutes."
     # Leave no server or output tree behind; the disk cache makes reruns quick.
     with tempfile.TemporaryDirectory() as scratch:
         bazel = [sys.executable, "tools/bazel", "--batch", f"--output_base={scratch}/base"]
         bazel += [f"--host_jvm_args={option}" for option in JAVA_OPTIONS]
         build = [*bazel, "build", *BAZEL_OPTIONS, f"--symlink_prefix={scratch}/", "//:wheel"]
-        heading = f"npukit: building for Python {pair.python} and torch {pair.torch}. A first build takes some minutes."
         _run_in_view(heading, build, variables)
         (wheel,) = Path(scratch, "bin").glob("*.whl")
         shutil.copyfile(wheel, Path(wheel_directory, wheel.name))

@@ -6,6 +6,7 @@
 #include "core/aten/compiled.h"
 #include "core/aten/launch/op_scope.h"
 #include "core/runtime/launch/launch.h"
+#include "core/runtime/python/gil.h"
 #include "core/vm/facts.h"
 #include "core/vm/fixed_vector.h"
 #include "core/vm/serialization.h"
@@ -64,7 +65,7 @@ class Program {
       operands.push_back(&THPVariable_Unpack(tensor.ptr()));
     }
     try {
-      const py::gil_scoped_release unlocked;  // A full queue makes the launch wait.
+      const runtime::GilRelease unlocked;  // A full queue makes the launch wait.
       Translated([&] {
         const OpScope scope(name_);
         runtime::Device& device = DeviceOf(device_);
@@ -101,7 +102,7 @@ Tensor Allocate(py::tuple sizes, py::tuple strides, at::ScalarType type, c10::De
   Integers shape, steps;
   AppendIntegers(sizes, shape);
   AppendIntegers(strides, steps);
-  const py::gil_scoped_release unlocked;  // Emptying the cache waits for the device.
+  const runtime::GilRelease unlocked;  // Emptying the cache waits for the device.
   return Translated([&] { return NewTensor(shape, steps, at::dtype(type).device(kNpu, device)); });
 }
 

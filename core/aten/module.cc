@@ -12,6 +12,7 @@
 #include "core/aten/tools/interrupts.h"
 #include "core/aten/tools/pinned_watch.h"
 #include "core/runtime/device/language.h"
+#include "core/runtime/python/gil.h"
 
 namespace {
 
@@ -30,7 +31,8 @@ PYBIND11_MODULE(_C, m) {
   npukit::aten::BindCompiled(m);
   npukit::aten::BindGraphs(m);
   m.def("watch_pinned_memory", npukit::aten::WatchPinnedMemory);
-  m.def("synchronize_stream", torch::wrap_pybind_function_no_gil(+[](c10::DeviceIndex device, int id) {
+  m.def("synchronize_stream", torch::wrap_pybind_function(+[](c10::DeviceIndex device, int id) {
+          const npukit::runtime::GilRelease unlocked;
           Translated([&] { npukit::aten::DeviceOf(device).stream(id).Synchronize(); });
         }));
   m.def("forget_stream", [](const at::Tensor& tensor, c10::DeviceIndex device, int id) {
@@ -46,7 +48,7 @@ PYBIND11_MODULE(_C, m) {
         [](pybind11::handle start, pybind11::handle end) { return EventOf(start).elapsedTime(EventOf(end)); });
   m.def("synchronize_event", [](pybind11::handle handle) {
     const c10::Event& event = EventOf(handle);
-    const pybind11::gil_scoped_release unlocked;
+    const npukit::runtime::GilRelease unlocked;
     event.synchronize();
   });
   m.def("default_generator", [](c10::DeviceIndex device) {

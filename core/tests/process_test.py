@@ -196,6 +196,21 @@ def test_torch_reads_the_variable_that_shortens_that_wait():
         assert contents.find(b"TORCH_AUTOGRAD_SHUTDOWN_WAIT_LIMIT\0") >= 0
 
 
+def test_exit_is_clean_while_daemon_threads_finish_waits():
+    code = """
+import threading, time, torch, npukit
+stream = torch.npu.Stream()
+def repeat(wait):
+    while True:
+        wait()
+for wait in (stream.synchronize, stream.record_event().synchronize, torch.npu.synchronize) * 2:
+    threading.Thread(target=repeat, args=[wait], daemon=True).start()
+time.sleep(0.1)
+"""
+    result = run_python("-c", code)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
 @pytest.mark.parametrize("profile", ["", "discrete"])
 def test_exit_is_clean_with_work_queued(profile):
     code = """

@@ -4,6 +4,7 @@
 #include <sys/syscall.h>
 #include <torch/csrc/utils/pybind.h>
 
+#include "core/runtime/python/gil.h"
 #include "distributed/csrc/backend.h"
 #include "distributed/csrc/driver_collectives.h"
 #include "distributed/csrc/group.h"
@@ -55,7 +56,7 @@ Group::Pointer MakeGroup(const c10::intrusive_ptr<c10d::Store>& store, const std
     if (const Group::Pointer owner = weak_group.lock()) owner->setBoundDeviceId(device);
   };
   {
-    const pybind11::gil_scoped_release unlocked;  // Gloo may connect only now.
+    const runtime::GilRelease unlocked;  // Gloo may connect only now.
     const auto remote = std::make_shared<GlooRemote>(gloo, interface_count, remote_peers);
     const auto transport = std::make_shared<Transport>(rank, names, neighbours, remote);
     group->Adopt(

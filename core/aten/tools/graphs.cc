@@ -8,6 +8,7 @@
 #include "core/aten/device/bridge.h"
 #include "core/aten/device/graph.h"
 #include "core/runtime/device/batch.h"
+#include "core/runtime/python/gil.h"
 
 namespace py = pybind11;
 
@@ -104,7 +105,7 @@ class Replayer {
 }  // namespace
 
 void BindGraphs(py::module_& m) {
-  using Unlocked = py::call_guard<py::gil_scoped_release>;
+  using Unlocked = py::call_guard<runtime::GilRelease>;
   py::class_<NpuGraph, std::shared_ptr<NpuGraph>>(m, "Graph")
       .def(py::init<>())
       .def("begin", [](NpuGraph& graph, uint64_t pool) { graph.capture_begin({0, pool}); })

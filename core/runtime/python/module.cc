@@ -12,6 +12,7 @@
 #include "core/runtime/launch/caches.h"
 #include "core/runtime/memory/caching_allocator.h"
 #include "core/runtime/memory/pinned_allocator.h"
+#include "core/runtime/python/gil.h"
 #include "core/runtime/python/tools.h"
 #include "core/vm/dtype.h"
 
@@ -20,7 +21,7 @@ namespace nb = nanobind;
 namespace npukit::runtime {
 namespace {
 
-using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+using Unlocked = nb::call_guard<GilRelease>;
 
 PyObject* no_driver_error;
 

@@ -8,6 +8,7 @@
 #include "core/runtime/debug/report.h"
 #include "core/runtime/device/device.h"
 #include "core/runtime/memory/caching_allocator.h"
+#include "core/runtime/python/gil.h"
 #include "core/runtime/python/stack.h"
 
 namespace nb = nanobind;
@@ -78,7 +79,7 @@ nb::object Snapshot() {
 }
 
 nb::object DescribeReport() {
-  const Report report = (nb::gil_scoped_release(), CurrentReport());
+  const Report report = (GilRelease(), CurrentReport());
   Frames frames;
   nb::list kernels, fallbacks, waits, peaks;
   const auto row = [&](const std::string& name, const CallStack& stack, const Tally& tally) {

@@ -27,7 +27,7 @@ def test_pip_builds_for_the_installed_torch_and_leaves_it_alone(tmp_path):
     before = set(packages.iterdir())
 
     # With no index, pip could not fetch another torch.
-    output = run(tmp_path / "bin/pip", "install", "-v", "--no-index", f"npukit[demo] @ git+{CHECKOUT.as_uri()}")
+    output = run(tmp_path / "bin/pip", "install", "-v", "--no-index", f"git+{CHECKOUT.as_uri()}")
     assert "Build completed successfully" in output
     (info,) = [path.name for path in set(packages.iterdir()) - before if path.suffix == ".dist-info"]
     torch = metadata.version("torch")

@@ -111,7 +111,7 @@ def _test_venv_impl(ctx):
 def _pip_impl(ctx):
     ctx.symlink(Label(":pip.BUILD"), "BUILD.bazel")
 
-def _licenses_impl(ctx):
+def _notices_impl(ctx):
     prefix = _prefix(ctx)
     packages = _build_packages(ctx)
     sources = {
@@ -149,35 +149,32 @@ def _files_impl(ctx):
     for path, content in ctx.attr.files.items():
         ctx.file(path, content, executable = False)
 
-_toolchain_repository = repository_rule(_toolchain_impl)
-_pair_repository = repository_rule(_pair_impl)
-_cpython_repository = repository_rule(_cpython_impl)
-_torch_repository = repository_rule(_torch_impl)
-_nanobind_repository = repository_rule(_nanobind_impl)
-_build_venv_repository = repository_rule(_build_venv_impl)
-_test_venv_repository = repository_rule(_test_venv_impl)
-_pip_repository = repository_rule(_pip_impl)
-_licenses_repository = repository_rule(_licenses_impl)
-_opencl_repository = repository_rule(_opencl_impl)
-_pocl_repository = repository_rule(_pocl_impl)
-_xxhash_repository = repository_rule(_xxhash_impl)
+_REPOSITORIES = {
+    "build_venv": _build_venv_impl,
+    "cpython": _cpython_impl,
+    "nanobind": _nanobind_impl,
+    "notices": _notices_impl,
+    "opencl": _opencl_impl,
+    "pair": _pair_impl,
+    "pip": _pip_impl,
+    "pocl": _pocl_impl,
+    "test_venv": _test_venv_impl,
+    "toolchain": _toolchain_impl,
+    "torch": _torch_impl,
+    "xxhash": _xxhash_impl,
+}
+
+def _named_impl(ctx):
+    _REPOSITORIES[ctx.name](ctx)
+
+_named = repository_rule(_named_impl)
 _files = repository_rule(_files_impl, attrs = {"files": attr.string_dict()})
 
 # buildifier: disable=unnamed-macro
 def npukit_repositories():
     """Declares npukit's repositories, and stand-ins for what Bazel would download. Each is fetched when it is first used."""
-    _toolchain_repository(name = "toolchain")
-    _pair_repository(name = "pair")
-    _cpython_repository(name = "cpython")
-    _torch_repository(name = "torch")
-    _nanobind_repository(name = "nanobind")
-    _build_venv_repository(name = "build_venv")
-    _test_venv_repository(name = "test_venv")
-    _pip_repository(name = "pip")
-    _licenses_repository(name = "licenses")
-    _opencl_repository(name = "opencl")
-    _pocl_repository(name = "pocl")
-    _xxhash_repository(name = "xxhash")
+    for name in _REPOSITORIES:
+        _named(name = name)
     native.register_execution_platforms("@pip//:build_platform")
     native.register_toolchains("@pip//:build_py_toolchain")
 

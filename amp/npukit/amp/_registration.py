@@ -3,21 +3,15 @@
 import functools
 import sys
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from npukit import _components, _torch_compat, amp
 from npukit._import_hooks import when_imported
 from npukit.amp import _torchvision, _version
-from npukit.amp.autocast_mode import _cast
+from npukit.amp.autocast_mode import _run_in_float32
 
 _library = torch.library.Library("aten", "IMPL")
-
-
-def _run_in_float32(op: Any, *args: Any) -> Any:
-    with torch.autocast("npu", enabled=False):
-        return op(*_cast(args, torch.float32))
 
 
 def _add_unlisted_policies() -> None:

@@ -49,6 +49,11 @@ def _cast(value: Any, dtype: torch.dtype) -> Any:
     return result
 
 
+def _run_in_float32(op: Callable[..., Any], *args: Any) -> Any:
+    with torch.autocast("npu", enabled=False):
+        return op(*_cast(args, torch.float32))
+
+
 def custom_fwd(fwd: Callable[..., Any] | None = None, *, cast_inputs: torch.dtype | None = None) -> Any:
     """Decorates the `forward` of an autograd function, so that `custom_bwd` can restore its autocast state.
 

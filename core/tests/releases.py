@@ -7,6 +7,8 @@ from npukit._torch_compat import RELEASE
 # The one that docs/operators.md and reference/fallbacks.txt describe.
 DEFAULT_RELEASE = (2, 13)
 
+# How often generated code may set it up. Newer releases leave out what is not used.
+ASYNC_COMPILE_COUNTS = {1} if RELEASE <= DEFAULT_RELEASE else {0, 1}
 HAS_ACCELERATOR_GRAPH = RELEASE >= (2, 12)
 HAS_GATHER_SINGLE = RELEASE >= (2, 14)
 HAS_STREAMS_IN_INDUCTOR = RELEASE >= (2, 13)

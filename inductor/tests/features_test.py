@@ -187,7 +187,7 @@ def test_subgraphs_share_the_set_up_and_each_program_is_printed():
     torch._dynamo.reset()
     _, (code,) = run_and_get_code(torch.compile(function, fullgraph=True), randn(8), randn(8))
     assert code.count("inductor._launching import") == code.count("import torch\n") == 1
-    assert code.count("AsyncCompile()") <= 1  # Newer releases leave out what is not used.
+    assert code.count("AsyncCompile()") in releases.ASYNC_COMPILE_COUNTS
     assert PROFILE == "copy-only" or all(f" = {op}.float32 %" in code for op in ("sin", "cos", "tanh", "reduce.sum"))
 
 

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 import npukit  # noqa: F401
+from core.tests.support import LONG_SLEEP
 
 MIB = 1 << 20
 SLACK = 128 * MIB
@@ -54,6 +55,18 @@ def test_a_segment_outlives_the_work_that_is_queued_on_it():
         total = torch.ones(16 * MIB, device="npu").sum()
     for size in range(64, 128, 8):
         torch.empty(size * MIB, dtype=torch.uint8, device="npu")
+    slow.synchronize()
+    assert total.item() == 16 * MIB
+
+
+def test_a_segment_outlives_the_work_of_a_stream_that_was_not_recorded():
+    x = torch.ones(16 * MIB, device="npu")
+    torch.npu.synchronize()
+    with torch.npu.stream(slow := torch.npu.Stream()):
+        torch.npu._sleep(LONG_SLEEP)
+        total = x.sum()
+    del x
+    torch.npu.empty_cache()
     slow.synchronize()
     assert total.item() == 16 * MIB
 
@@ -117,6 +130,20 @@ def test_dropping_a_graph_does_not_wait_for_its_replay():
     del graph
     assert not torch.npu.current_stream().query()
     assert y[-1].item() == pytest.approx(2.71828)
+
+
+def test_a_dropped_pool_outlives_an_eager_backward_on_the_stream_of_the_capture():
+    x = torch.zeros(8 * MIB, device="npu", requires_grad=True)
+    with torch.npu.graph(graph := torch.npu.NPUGraph()):
+        stream, y = torch.npu.current_stream(), x.exp()
+    graph.replay()
+    torch.npu.synchronize()
+    with torch.npu.stream(stream):
+        torch.npu._sleep(LONG_SLEEP)
+        y.sum().backward()
+    del graph, y
+    stream.synchronize()
+    assert x.grad.sum().item() == 8 * MIB
 
 
 @pytest.mark.parametrize("kept_size", [1.5, 9, 12])

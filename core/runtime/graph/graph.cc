@@ -28,7 +28,7 @@ Graph::~Graph() {
     for (const auto& [allocation, _] : held_) {
       held.insert(allocation);
     }
-    AllocatorOf(device).DropGraph(pool, held, replayed_on_);
+    AllocatorOf(device).DropGraph(pool, held, used_on_);
   } catch (const std::exception&) {
     return;  // The device is lost, which the next call reports.
   }
@@ -47,6 +47,7 @@ void Graph::Join(Stream& stream) {
     throw Error(Error::kRuntime, stream.label() + " is being captured into another graph.");
   }
   captured_streams_.push_back(&stream);
+  used_on_.insert(&stream);
   AllocatorOf(device).UsePool(stream, pool);
 }
 
@@ -122,7 +123,7 @@ void Graph::Replay(Stream& stream, std::span<const Location> places) {
     throw Error(Error::kValue, "The graph was captured for " + device.label() + ", or for other tensors.");
   }
   const std::lock_guard lock(mutex_);
-  replayed_on_.insert(&stream);
+  used_on_.insert(&stream);
   for (const auto& [buffer, place, offset] : movable_) {
     buffer->allocation = places[place].allocation;
     buffer->offset = places[place].offset + offset;

@@ -49,7 +49,7 @@ class NPUKIT_API Graph : public CommandRecorder {
 
   std::mutex mutex_;
   std::vector<Stream*> captured_streams_;
-  std::set<Stream*> replayed_on_;
+  std::set<Stream*> used_on_;  // Those of replays, and the captured ones, where an eager backward pass runs.
   std::deque<RecordedCommand> commands_;
   std::vector<uint64_t> last_serials_;  // For each command, that of the block that was allocated last before it.
   std::vector<MovableBuffer> movable_;

@@ -33,10 +33,10 @@ struct Segment {
   MemoryStats::Pool pool;
   Block* first = nullptr;
   int descriptor = -1;
-  uint64_t graph_pool = 0;             // If only the captures that name this pool allocate from it.
-  int graphs = 0;                      // How many have commands that use it.
-  std::set<Stream*> replayed_on = {};  // By graphs that are gone.
-  uint64_t last_use = 0;               // The serial number of the last block that was allocated from it.
+  uint64_t graph_pool = 0;         // If only the captures that name this pool allocate from it.
+  int graphs = 0;                  // How many have commands that use it.
+  std::set<Stream*> used_on = {};  // By graphs that are gone.
+  uint64_t last_use = 0;           // The serial number of the last block that was allocated from it.
 };
 
 // Part of a segment.

@@ -36,8 +36,8 @@ class NPUKIT_API CachingAllocator {
   void UsePool(const Stream& stream, uint64_t pool);
   // Counts a graph in or out. While there is one, the segment does not go back to the driver.
   void Hold(const npukit_allocation* allocation, int change);
-  // Undoes AddGraph, and a Hold of each allocation. The graph's replays may still be queued on the streams.
-  void DropGraph(uint64_t pool, const std::set<const npukit_allocation*>& held, const std::set<Stream*>& replayed_on);
+  // Undoes AddGraph, and a Hold of each allocation. The streams may still have work that uses them.
+  void DropGraph(uint64_t pool, const std::set<const npukit_allocation*>& held, const std::set<Stream*>& used_on);
   // That of the block that was allocated last.
   uint64_t last_serial();
 

@@ -54,9 +54,10 @@ void CachingAllocator::AwaitUsers(Lock& lock) {
 }
 
 void CachingAllocator::Retire(Segment& segment) {
-  // A graph's tensors belong to whichever streams replay it.
-  std::vector<Stream*> streams = segment.graph_pool ? device_.PublicStreams() : std::vector{&segment.stream};
-  streams.insert(streams.end(), segment.replayed_on.begin(), segment.replayed_on.end());
+  // Any stream of the program's may use it without record_stream, which cudaFree forgives by waiting for them all.
+  std::vector<Stream*> streams = device_.PublicStreams();
+  streams.push_back(&segment.stream);
+  streams.insert(streams.end(), segment.used_on.begin(), segment.used_on.end());
   Users users;
   for (Stream* stream : streams) {
     if (!stream->Query()) {
@@ -108,7 +109,7 @@ void CachingAllocator::Hold(const npukit_allocation* allocation, int change) {
 }
 
 void CachingAllocator::DropGraph(uint64_t pool, const std::set<const npukit_allocation*>& held,
-                                 const std::set<Stream*>& replayed_on) {
+                                 const std::set<Stream*>& used_on) {
   const std::lock_guard lock(mutex_);
   --graphs_of_pool_[pool];
   if (graphs_of_pool_[pool] == 0) {
@@ -119,12 +120,12 @@ void CachingAllocator::DropGraph(uint64_t pool, const std::set<const npukit_allo
       continue;
     }
     --segment.graphs;
-    segment.replayed_on.insert(replayed_on.begin(), replayed_on.end());
+    segment.used_on.insert(used_on.begin(), used_on.end());
     if (!segment.is_shared()) {
       continue;
     }
     // A shared segment is not retired: it goes back as soon as its block's users are done.
-    for (Stream* stream : replayed_on) {
+    for (Stream* stream : used_on) {
       segment.first->users.Add(*stream);
     }
     if (segment.first->state == Block::kAwaitingUsers) {

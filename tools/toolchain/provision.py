@@ -42,12 +42,11 @@ RATTLER = "py-rattler==0.30.0"
 CHANNELS = ["conda-forge"]
 SUBDIRS = ["linux-64", "noarch"]
 ENVIRONMENTS = {
-    # Only tools/lint needs this one. clang-22 has the compiler's own headers, such as <stddef.h>.
+    # Only tools/lint needs these two. clang-22 has the compiler's own headers, such as <stddef.h>.
+    "buildifier": ["buildifier"],
     "clang-tidy": ["clang-22", "clang-tools 22.*", "libclang13 22.*"],
     "conda": [
         "bazel ==7.7.1",
-        "buildifier",
-        "doctest",
         "gxx_impl_linux-64 13.*",
         "libhwy ==1.4.0",
         "onednn ==3.13.4 threadpool_*",
@@ -58,7 +57,8 @@ ENVIRONMENTS = {
     # The oldest that wheels run on, and so the one that they link against.
     "libstdcxx": ["libstdcxx-ng 8.*"],
     "opencl": ["clblast", "opencl-headers"],
-    # Only tests need this one, which is large.
+    # Only tests need these two.
+    "doctest": ["doctest"],
     "pocl": ["ocl-icd", "pocl-cpu 7.*"],
     # For its one header, which the driver kit ships.
     "xxhash": ["xxhash"],

@@ -44,7 +44,7 @@ def _build_packages(ctx):
 
 def _toolchain_impl(ctx):
     prefix = _prefix(ctx)
-    for path in ["include/doctest", "include/hwy", "include/oneapi", "lib/libdnnl.so", "lib/libhwy.so", "bin/patchelf"]:
+    for path in ["include/hwy", "include/oneapi", "lib/libdnnl.so", "lib/libhwy.so", "bin/patchelf"]:
         ctx.symlink(prefix + "/" + path, path)
 
     tool = prefix + "/bin/x86_64-conda-linux-gnu-"
@@ -134,6 +134,10 @@ def _opencl_impl(ctx):
         ctx.symlink(prefix + "/" + path, path)
     ctx.symlink(Label(":opencl.BUILD"), "BUILD.bazel")
 
+def _doctest_impl(ctx):
+    ctx.symlink(_environment(ctx, "doctest") + "/include/doctest", "include/doctest")
+    ctx.symlink(Label(":doctest.BUILD"), "BUILD.bazel")
+
 def _pocl_impl(ctx):
     prefix = _environment(ctx, "pocl")
     variables = {"LD_LIBRARY_PATH": prefix + "/lib", "OCL_ICD_VENDORS": prefix + "/etc/OpenCL/vendors"}
@@ -152,6 +156,7 @@ def _files_impl(ctx):
 _REPOSITORIES = {
     "build_venv": _build_venv_impl,
     "cpython": _cpython_impl,
+    "doctest": _doctest_impl,
     "nanobind": _nanobind_impl,
     "notices": _notices_impl,
     "opencl": _opencl_impl,

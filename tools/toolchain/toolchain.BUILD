@@ -115,12 +115,6 @@ cc_library(
 )
 
 cc_library(
-    name = "doctest",
-    hdrs = glob(["include/doctest/**"]),
-    includes = ["include"],
-)
-
-cc_library(
     name = "dnnl_headers",
     hdrs = glob(["include/oneapi/**"]),
     includes = ["include"],

@@ -1,0 +1,7 @@
+package(default_visibility = ["//visibility:public"])
+
+cc_library(
+    name = "doctest",
+    hdrs = glob(["include/doctest/**"]),
+    includes = ["include"],
+)

@@ -96,13 +96,13 @@ def bound(rank, size):
     check_members(dist.group.WORLD, [0, 1, 2, 3])
     barrier_waits_for_the_bound_device(rank)
     meshes(rank)
+    new_groups(rank)  # From torch 2.14, it hangs on any backend after a split that only some ranks called.
     if releases.SPLITS_NPU_GROUPS:
         splits(rank)
         a_destroyed_split_leaves_nothing_open()
     else:
         with pytest.raises(NotImplementedError, match=r"split_group on npu needs torch 2\.12 or newer"):
             dist.split_group(split_ranks=[[0, 1], [2, 3]])
-    new_groups(rank)
     check_members(dist.group.WORLD, [0, 1, 2, 3])
     dist.destroy_process_group()
 

@@ -28,6 +28,7 @@ def _register_device() -> None:
     importlib.import_module("npukit._C")
     backend_registration.rename_privateuse1_backend("npu")
     _torch_compat.name_profiler_activity()
+    _torch_compat.adapt_backward_interrupt()
     module = importlib.import_module("npukit._npu")
     torch._register_device_module("npu", module)
     for name in ("graphs", "memory", "random", "streams"):

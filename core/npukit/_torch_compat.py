@@ -26,6 +26,28 @@ def name_profiler_activity() -> None:
         activities.NPU = activities.PrivateUse1
 
 
+def adapt_backward_interrupt() -> None:
+    """Lets KeyboardInterrupt replace the error with which Ctrl-C ends a backward pass.
+
+    Python runs a signal's handler at the next call, and before 2.12 torch makes none on that error's way out.
+    """
+    if RELEASE >= (2, 12):
+        return
+    original = torch.autograd.graph._engine_run_backward
+
+    def run_signal_handlers() -> None:
+        pass
+
+    @functools.wraps(original)
+    def run_backward(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return original(*args, **kwargs)
+        finally:
+            run_signal_handlers()
+
+    vars(torch.autograd)["_engine_run_backward"] = run_backward
+
+
 # torch.distributed
 
 

@@ -57,8 +57,18 @@ ENVIRONMENTS = {
     # The oldest that wheels run on, and so the one that they link against.
     "libstdcxx": ["libstdcxx-ng 8.*"],
     "opencl": ["clblast", "opencl-headers"],
-    # Only tests need these two.
+    # Headers. The driver opens the libraries at run time, in CUDA 12's versions or 13's.
+    "cuda": [
+        "cuda-cccl_linux-64 12.8.*",
+        "cuda-crt-dev_linux-64 12.8.*",
+        "cuda-cudart-dev_linux-64 12.8.*",
+        "cuda-nvrtc-dev 12.8.*",
+        "libcublas-dev 12.8.*",
+        "libcudnn-dev 9.10.*",
+    ],
+    # Only tests need these three.
     "doctest": ["doctest"],
+    "nvrtc": ["cuda-nvrtc 13.0.*"],
     "pocl": ["ocl-icd", "pocl-cpu 7.*"],
     # For its one header, which the driver kit ships.
     "xxhash": ["xxhash"],
@@ -67,6 +77,8 @@ ENVIRONMENTS = {
     # A pair's headers and interpreter.
     **{f"python{version}": [f"python {version}.*"] for version in pairs.all_pythons()},
 }
+# Of these, only the packages that are named are installed. What they depend on is gigabytes.
+WITHOUT_DEPENDENCIES = {"cuda", "nvrtc"}
 
 
 def check_platform() -> None:
@@ -190,6 +202,9 @@ def lock(environment: str = "conda") -> Path:
         for name, version in [("__glibc", "2.28"), ("__linux", "4.18"), ("__unix", "0")]
     ]
     records = asyncio.run(rattler.solve(CHANNELS, ENVIRONMENTS[environment], platforms=SUBDIRS, virtual_packages=host))
+    if environment in WITHOUT_DEPENDENCIES:
+        named = {spec.split()[0] for spec in ENVIRONMENTS[environment]}
+        records = [record for record in records if record.name.normalized in named]
     lines = sorted(f"{r.name.normalized} {r.version} {r.build} {r.sha256.hex()}\n" for r in records)
     pinned = LOCKS / f"{environment}.lock"
     pinned.write_text("# Written by `provision.py lock`: name version build sha256\n" + "".join(lines))

@@ -134,6 +134,18 @@ def _opencl_impl(ctx):
         ctx.symlink(prefix + "/" + path, path)
     ctx.symlink(Label(":opencl.BUILD"), "BUILD.bazel")
 
+def _cuda_impl(ctx):
+    prefix = _environment(ctx, "cuda")
+    ctx.symlink(prefix + "/targets/x86_64-linux/include", "include")
+    for path in _matches(ctx.path(prefix + "/include"), "cudnn", ".h"):
+        ctx.symlink(path, "cudnn/" + path.basename)
+    ctx.symlink(Label(":cuda.BUILD"), "BUILD.bazel")
+
+def _nvrtc_impl(ctx):
+    folder = _environment(ctx, "nvrtc") + "/targets/x86_64-linux/lib"
+    ctx.file("variables.bzl", "NVRTC_FOLDER = " + repr(folder), executable = False)
+    ctx.file("BUILD.bazel", "", executable = False)
+
 def _doctest_impl(ctx):
     ctx.symlink(_environment(ctx, "doctest") + "/include/doctest", "include/doctest")
     ctx.symlink(Label(":doctest.BUILD"), "BUILD.bazel")
@@ -156,9 +168,11 @@ def _files_impl(ctx):
 _REPOSITORIES = {
     "build_venv": _build_venv_impl,
     "cpython": _cpython_impl,
+    "cuda": _cuda_impl,
     "doctest": _doctest_impl,
     "nanobind": _nanobind_impl,
     "notices": _notices_impl,
+    "nvrtc": _nvrtc_impl,
     "opencl": _opencl_impl,
     "pair": _pair_impl,
     "pip": _pip_impl,

@@ -1,0 +1,28 @@
+// The named kernels that this driver has.
+#include <initializer_list>
+
+#include "core/abi/named_kernels.h"
+#include "core/drivers/cuda/plan.h"
+
+namespace npukit::cuda {
+namespace {
+
+struct NamedKernel {
+  const kernels::Schema* schema;
+  std::unique_ptr<Plan> (*plan)(const Device& device, const npukit_kernel& kernel);
+};
+
+const std::initializer_list<NamedKernel> kNamedKernels = {};
+
+}  // namespace
+
+std::unique_ptr<Plan> PlanKernel(const Device& device, const npukit_kernel& kernel) {
+  for (const NamedKernel& named : kNamedKernels) {
+    if (named.schema->Matches(kernel)) {
+      return named.plan(device, kernel);
+    }
+  }
+  throw Failure(NPUKIT_DECLINED, "unknown kernel");
+}
+
+}  // namespace npukit::cuda

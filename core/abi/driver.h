@@ -19,6 +19,7 @@
 #ifndef NPUKIT_DRIVER_H_
 #define NPUKIT_DRIVER_H_
 
+#include <stddef.h>
 #include <stdint.h>
 
 #ifdef __cplusplus
@@ -27,6 +28,12 @@ extern "C" {
 
 /* Changes only with a break. The runtime refuses a driver whose version is newer than its own. */
 #define NPUKIT_ABI_VERSION 1
+
+/* Whether the struct that the other side gave is new enough to have a field. Those that need this are marked ADDED. */
+#define NPUKIT_HAS(type, pointer, field) ((pointer)->struct_size >= offsetof(type, field) + sizeof((pointer)->field))
+
+/* Bindings and plans know where a buffer starts only modulo this many bytes: the widest load that they may count on. */
+#define NPUKIT_VECTOR_BYTES 16
 
 /* ---------------------------------------------------------------------------------------------------- Basics */
 
@@ -90,6 +97,9 @@ typedef struct npukit_device_info {
   /* Bit `1 << dtype` for each dtype that programs and kernels may use. The others are only stored and copied. */
   uint32_t dtypes;
   uint32_t host_addressable; /* 1: `allocate` gives addresses that the host may use while streams are idle. */
+  /* ADDED. 1: plans depend on npukit_kernel's `alignments`. `alignment` is then at least NPUKIT_VECTOR_BYTES. */
+  uint32_t wants_alignments;
+  uint32_t reserved;
 } npukit_device_info;
 
 enum { NPUKIT_READ = 1, NPUKIT_WRITE = 2 };
@@ -311,6 +321,8 @@ typedef struct npukit_program {
   uint32_t map_count;
   uint32_t scalar_count;
   uint32_t reserved;
+  /* ADDED. The op that first asked for it, for a profiler to show, or NULL. It is any text, and not an identifier. */
+  const char* name;
 } npukit_program;
 
 /* The arrays are as long as the program's counts say. */
@@ -325,11 +337,11 @@ typedef struct npukit_launch {
   const npukit_scalar* scalars;
 } npukit_launch;
 
-/* What loading a program or preparing a kernel found. The runtime zeroes it and sets `struct_size`. */
+/* What loading or binding a program, or preparing a kernel, found. The runtime zeroes it and sets `struct_size`. */
 typedef struct npukit_traits {
   uint32_t struct_size;
   uint32_t nondeterministic; /* 1: the same arguments may give other bits next time. */
-  uint64_t workspace_size;   /* Named kernels only. */
+  uint64_t workspace_size;   /* Named kernels and bindings only. */
 } npukit_traits;
 
 /* --------------------------------------------------------------------------------------------- Named kernels
@@ -392,6 +404,28 @@ typedef struct npukit_traits {
  *   Scalars, if dropout is above 0: seed, offset.
  *   The gradients of "attention".
  *
+ * "attention", version 2
+ *   Outputs: out[B,H,L,V], logsumexp[B,H,L].
+ *   Inputs: query[B,H,L,E], key[B,G,S,E], value[B,G,S,V], [mask[B,H,L,S]].
+ *   Attributes: scale=1.0, causal=0, dropout=0.0, variable_length=0, packed_keys=0, packed_mask=0.
+ *   Scalars: seed, offset, key_length.
+ *   As version 1, which the runtime asks for if this is declined, but with two differences.
+ *   Dropout may use any mask that seed, offset, dropout and the sizes determine, whatever the strides. Each offset
+ *   gives an independent mask, though the runtime's offsets are only 4 apart. The runtime uses it only if the
+ *   driver also plans version 2 of "attention_backward".
+ *   With variable_length=1 there is no dropout, S is only a bound, and a launch has 1 <= key_length <= S keys. The
+ *   buffers of `key`, `value` and `mask` may end with the last of those. Otherwise key_length is S.
+ *   With packed_keys=1, `key` and `value` have no room for the other keys, as when a cache grows by concatenation:
+ *   in a launch, each of their strides that is greater than that of S is divided by S and multiplied by key_length.
+ *   packed_mask=1 says the same of `mask`.
+ *
+ * "attention_backward", version 2
+ *   Outputs: grad_query, grad_key, grad_value.
+ *   Inputs: grad_out, out[B,H,L,V], logsumexp[B,H,L], query[B,H,L,E], key[B,G,S,E], value[B,G,S,V], [mask[B,H,L,S]].
+ *   Attributes: scale=1.0, causal=0, dropout=0.0.
+ *   Scalars, if dropout is above 0: seed, offset.
+ *   The gradients of version 2 of "attention", with its mask for dropout. The key length is S.
+ *
  * "layer_norm", version 1
  *   Outputs: out[R,N], mean[R], inverse_deviation[R].
  *   Inputs: input[R,N], [weight[N]], [bias[N]].
@@ -434,6 +468,9 @@ typedef struct npukit_attribute {
   const npukit_scalar* values;
 } npukit_attribute;
 
+/* Each bit allows a shortcut, which a driver is free not to take. So it ignores the bits that it does not know. */
+enum { NPUKIT_ALLOW_TF32 = 1 /* The factors of float32 products may be cut to 10 bits of mantissa. */ };
+
 typedef struct npukit_kernel {
   uint32_t struct_size;
   uint32_t version;
@@ -442,6 +479,11 @@ typedef struct npukit_kernel {
   uint32_t attribute_count;
   const npukit_operand* operands;
   const npukit_attribute* attributes;
+  /* ADDED. For each operand, a power of two up to NPUKIT_VECTOR_BYTES that divides its buffer's offset in every launch.
+   * NULL, as it is unless the device `wants_alignments`, promises only the size of an element. */
+  const uint32_t* alignments;
+  uint32_t math_mode; /* ADDED. NPUKIT_ALLOW_TF32, or 0. */
+  uint32_t reserved;
 } npukit_kernel;
 
 typedef struct npukit_kernel_launch {
@@ -570,6 +612,116 @@ typedef struct npukit_timed_waits {
   /* Returns when the event has happened, or after about `nanoseconds`. The runtime then queries it. */
   npukit_status (*await_event)(npukit_event* event, uint64_t nanoseconds);
 } npukit_timed_waits;
+
+/* get_extension("free_memory"). Without it, the runtime takes all that it has not allocated itself to be free. */
+typedef struct npukit_free_memory {
+  uint32_t struct_size;
+  uint32_t reserved;
+  /* About how many bytes could be allocated now, after what every process and library has taken. */
+  npukit_status (*query_free_memory)(uint32_t device, uint64_t* out_size);
+} npukit_free_memory;
+
+/* get_extension("fills"). Without it, a program fills memory. */
+typedef struct npukit_fills {
+  uint32_t struct_size;
+  uint32_t reserved;
+  /* Queues the writing of `size` > 0 bytes, as copies of the low `width` bytes of `pattern`. `width` is 1, 2 or 4, and
+   * divides `offset` and `size`. Does not decline. Returns NPUKIT_INVALID if the range leaves the allocation. */
+  npukit_status (*fill)(npukit_stream* stream, npukit_allocation* target, uint64_t offset, uint64_t size,
+                        uint32_t pattern, uint32_t width);
+} npukit_fills;
+
+/* get_extension("event_flags"). Each flag is a promise that may make an event cheaper. Ignore unknown ones. */
+enum { NPUKIT_EVENT_UNTIMED = 1 /* `event_time` is never asked of it. */ };
+
+typedef struct npukit_event_flags {
+  uint32_t struct_size;
+  uint32_t reserved;
+  /* As `create_event`. */
+  npukit_status (*create_event_with_flags)(uint32_t device, uint32_t flags, npukit_event** out_event);
+} npukit_event_flags;
+
+/* get_extension("bindings"): a program that is checked and planned once for a layout, and may have a workspace.
+ * The runtime then binds every launch, and keeps the bindings that it used last. `launch_program` must still work. */
+typedef struct npukit_binding npukit_binding;
+
+typedef struct npukit_bindings {
+  uint32_t struct_size;
+  uint32_t reserved;
+  /* Plans for the sizes and maps of `layout`, or declines them. Of each buffer it reads only the extent, the access
+   * and the offset modulo NPUKIT_VECTOR_BYTES. It reads no scalar. Buffers of a launch may still overlap.
+   * Some layouts never come again, so this should cost little more than `launch_program` spends on planning. */
+  npukit_status (*bind_program)(npukit_executable* executable, const npukit_launch* layout,
+                                npukit_binding** out_binding, npukit_traits* out_traits);
+  /* Launches of it may still be queued, and are not affected. It comes before its program's `unload_program`. */
+  void (*unbind_program)(npukit_binding* binding);
+  /* Queues one launch, and does not decline it. There is a buffer for each of the program's, which agrees with the
+   * layout's in those three things, and the scalars are the program's. Several streams may run one binding at the same
+   * time. Returns NPUKIT_INVALID if a buffer leaves its allocation, or if it or the workspace is too small. */
+  npukit_status (*launch_binding)(npukit_stream* stream, npukit_binding* binding, const npukit_kernel_launch* launch);
+} npukit_bindings;
+
+/* get_extension("graphs"): many commands for the price of one launch. Programs are in it as bindings. Without it, or
+ * for a graph that is declined, the runtime submits one command at a time. Calls for one graph never overlap. */
+typedef struct npukit_graph npukit_graph;
+
+typedef enum npukit_command_kind {
+  NPUKIT_COMMAND_BINDING = 0, /* As `launch_binding`. */
+  NPUKIT_COMMAND_KERNEL = 1,  /* As `launch_kernel`. */
+  NPUKIT_COMMAND_COPY = 2,    /* As `copy_on_device`, within the device: all of buffers[1] to buffers[0]. */
+  NPUKIT_COMMAND_FILL = 3     /* As `fill`, of all of buffers[0]. The scalars are the pattern and the width. */
+} npukit_command_kind;
+
+typedef struct npukit_command {
+  uint32_t kind; /* npukit_command_kind */
+  uint32_t reserved;
+  npukit_binding* binding; /* NULL unless the kind needs it. */
+  npukit_plan* plan;       /* Likewise. */
+  const npukit_kernel_launch* launch;
+} npukit_command;
+
+typedef struct npukit_graphs {
+  uint32_t struct_size;
+  uint32_t reserved;
+  /* Makes a graph of `count` > 0 commands, or declines. Nothing runs. They are to run in order, as on a stream, and a
+   * fault has the id of its command. Workspaces of different commands may be the same memory. The bindings and plans
+   * outlive the graph. An allocation may be freed, but is then replaced by an update before the next launch. */
+  npukit_status (*create_graph)(uint32_t device, const npukit_command* commands, uint32_t count,
+                                npukit_graph** out_graph);
+  /* Launches of it may still be queued, and are not affected. */
+  void (*destroy_graph)(npukit_graph* graph);
+  /* `commands` is the whole list again. Those at the `change_count` > 0 ascending places in `changed` have new scalars,
+   * or buffers that lie elsewhere, with the same extents and the same offsets modulo NPUKIT_VECTOR_BYTES. Launches
+   * that are queued are not affected. It may decline. After that, or a failure, the graph is only destroyed. */
+  npukit_status (*update_graph)(npukit_graph* graph, const npukit_command* commands, const uint32_t* changed,
+                                uint32_t change_count);
+  /* Queues the commands on any stream of the graph's device, and does not decline. */
+  npukit_status (*launch_graph)(npukit_stream* stream, npukit_graph* graph);
+} npukit_graphs;
+
+/* get_extension("native_handles"): what the device's own software calls its memory and streams, so that tensors can be
+ * shared with it through DLPack. A native stream is a number as in DLPack's `stream` argument, such as a CUstream, and
+ * 0 stands for that software's default stream. */
+typedef struct npukit_native_handles {
+  uint32_t struct_size;
+  uint32_t reserved;
+  /* The device's DLDeviceType, such as 2 for kDLCUDA, and its number among the devices of that type. */
+  npukit_status (*native_device)(uint32_t device, int32_t* out_type, int32_t* out_id);
+  /* The device's address of the allocation's first byte. */
+  npukit_status (*native_address)(npukit_allocation* allocation, uint64_t* out_address);
+  /* An allocation that holds the `size` > 0 bytes at `address`, which other software owns. It is aligned like any
+   * other, so they begin `*out_offset` bytes into it, and nothing before them is touched. `deallocate` frees only the
+   * handle. On a host-addressable device, `address` is the host's too. */
+  npukit_status (*import_memory)(uint32_t device, uint64_t address, uint64_t size, npukit_allocation** out_allocation,
+                                 uint64_t* out_offset);
+
+  /* All three entries, or none if that software has no streams. The runtime then waits on the host instead. */
+  npukit_status (*native_stream)(npukit_stream* stream, uint64_t* out_native);
+  /* Later work on `stream` waits for what `native`, of the same device, has been given so far. */
+  npukit_status (*wait_for_native)(npukit_stream* stream, uint64_t native);
+  /* Later work on `native`, of the same device, waits for what `stream` has been given so far. */
+  npukit_status (*make_native_wait)(npukit_stream* stream, uint64_t native);
+} npukit_native_handles;
 
 /* get_extension("collectives"): the device's own way to communicate. Without it, or for what `supports` refuses,
  * the runtime goes through host memory. It makes sure that all ranks have made the same call before it launches. */

@@ -1,11 +1,18 @@
 // The caller's side of a named kernel: turns typed attributes and scalars into the structs of driver.h.
 #pragma once
 
+#include <bit>
+
 #include "core/abi/named_kernels.h"
 
 namespace npukit::kernels {
 
 inline constexpr size_t kMostOperands = 16;
+
+// For npukit_kernel's `alignments`.
+inline uint32_t AlignmentOf(const npukit_buffer& buffer) {
+  return uint32_t{1} << std::countr_zero(buffer.offset | NPUKIT_VECTOR_BYTES);
+}
 
 // It is on the path of every launch, so it allocates nothing.
 class Request {
@@ -29,14 +36,18 @@ class Request {
   Request& operator=(const Request&) = delete;
 
   // For `prepare_kernel`. It borrows from this request and from `operands`, which are in the schema's order.
-  npukit_kernel With(std::span<const npukit_operand> operands) const {
+  npukit_kernel With(std::span<const npukit_operand> operands, const uint32_t* alignments = nullptr,
+                     uint32_t math_mode = 0) const {
     return {.struct_size = sizeof(npukit_kernel),
             .version = schema.version,
             .name = schema.name,
             .operand_count = uint32_t(operands.size()),
             .attribute_count = uint32_t(attribute_count_),
             .operands = operands.data(),
-            .attributes = attributes_};
+            .attributes = attributes_,
+            .alignments = alignments,
+            .math_mode = math_mode,
+            .reserved = 0};
   }
 
   std::span<const npukit_attribute> attributes() const { return {attributes_, attribute_count_}; }

@@ -33,7 +33,18 @@ AT(npukit_sharing, allocate_shared, 8); AT(npukit_sharing, open_shared, 16);
 AT(npukit_timed_waits, await_event, 8);
 AT(npukit_collective, root, 20); AT(npukit_collective, input, 32); AT(npukit_collective, output, 64);
 AT(npukit_collectives, create_group_id, 8); AT(npukit_collectives, launch_collective, 48);
+AT(npukit_device_info, wants_alignments, 104); AT(npukit_program, name, 32);
+AT(npukit_kernel, alignments, 40); AT(npukit_kernel, math_mode, 48);
+AT(npukit_free_memory, query_free_memory, 8); AT(npukit_fills, fill, 8);
+AT(npukit_event_flags, create_event_with_flags, 8);
+AT(npukit_bindings, bind_program, 8); AT(npukit_bindings, unbind_program, 16); AT(npukit_bindings, launch_binding, 24);
+AT(npukit_graphs, create_graph, 8); AT(npukit_graphs, destroy_graph, 16); AT(npukit_graphs, update_graph, 24);
+AT(npukit_graphs, launch_graph, 32);
+AT(npukit_native_handles, native_device, 8); AT(npukit_native_handles, native_address, 16);
+AT(npukit_native_handles, import_memory, 24); AT(npukit_native_handles, native_stream, 32);
+AT(npukit_native_handles, wait_for_native, 40); AT(npukit_native_handles, make_native_wait, 48);
 
+SIZED(npukit_command, 32); AT(npukit_command, binding, 8); AT(npukit_command, plan, 16); AT(npukit_command, launch, 24);
 SIZED(npukit_status, 16); SIZED(npukit_scalar, 8); SIZED(npukit_buffer, 32); SIZED(npukit_fault, 32);
 SIZED(npukit_operand, 24); SIZED(npukit_attribute, 24); SIZED(npukit_instruction, 24);
 AT(npukit_instruction, phase, 4); AT(npukit_instruction, slot, 6); AT(npukit_instruction, map, 8);

@@ -190,7 +190,7 @@ void Unknown(Session& session) {
   const npukit_attribute attribute = {"no such attribute", 1, &one};
   for (const auto& [name, version, attributes, what] :
        {std::tuple{"no such kernel", 1u, 0u, "name"}, {matmul, 1000u, 0u, "version"}, {matmul, 1u, 1u, "attribute"}}) {
-    const npukit_kernel kernel = {sizeof kernel, version, name, 4, attributes, operands, &attribute};
+    const npukit_kernel kernel = {sizeof kernel, version, name, 4, attributes, operands, &attribute, nullptr, 0, 0};
     npukit_plan* plan;
     npukit_traits traits = {sizeof traits, 0, 0};
     ExpectCode(NPUKIT_DECLINED, session.driver.prepare_kernel(0, &kernel, &plan, &traits),

@@ -151,7 +151,14 @@ Value Builder::Call(int function, DType type, Value a, Value b, Value c) {
 }
 
 npukit_program Builder::program() const {
-  return {sizeof(npukit_program), uint32_t(instructions_.size()), instructions_.data(), buffers_, maps_, scalars_, 0};
+  return {.struct_size = sizeof(npukit_program),
+          .instruction_count = uint32_t(instructions_.size()),
+          .instructions = instructions_.data(),
+          .buffer_count = buffers_,
+          .map_count = maps_,
+          .scalar_count = scalars_,
+          .reserved = 0,
+          .name = nullptr};
 }
 
 Value Apply(Opcode op, const Operand& a, const Operand& b, const Operand& c) {

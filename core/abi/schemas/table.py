@@ -113,6 +113,32 @@ ATTENTION_BACKWARD = Kernel(
     ),
 )
 
+ATTENTION_2 = replace(
+    ATTENTION,
+    version=2,
+    attributes=(*ATTENTION.attributes, Flag("variable_length", 0), Flag("packed_keys", 0), Flag("packed_mask", 0)),
+    scalars=Scalars(("seed", "offset", "key_length")),
+    definition="""
+        As version 1, which the runtime asks for if this is declined, but with two differences.
+        Dropout may use any mask that seed, offset, dropout and the sizes determine, whatever the strides. Each offset
+        gives an independent mask, though the runtime's offsets are only 4 apart. The runtime uses it only if the
+        driver also plans version 2 of "attention_backward".
+        With variable_length=1 there is no dropout, S is only a bound, and a launch has 1 <= key_length <= S keys. The
+        buffers of `key`, `value` and `mask` may end with the last of those. Otherwise key_length is S.
+        With packed_keys=1, `key` and `value` have no room for the other keys, as when a cache grows by concatenation:
+        in a launch, each of their strides that is greater than that of S is divided by S and multiplied by key_length.
+        packed_mask=1 says the same of `mask`.
+    """,
+    callers=None,
+)
+
+ATTENTION_BACKWARD_2 = replace(
+    ATTENTION_BACKWARD,
+    version=2,
+    definition='The gradients of version 2 of "attention", with its mask for dropout. The key length is S.',
+    callers=None,
+)
+
 LAYER_NORM = Kernel(
     "layer_norm",
     version=1,

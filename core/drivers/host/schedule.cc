@@ -6,6 +6,7 @@
 #include <stdexcept>
 
 #include "core/drivers/host/chaining.h"
+#include "core/drivers/kit/programs.h"
 #include "core/vm/lowering.h"
 
 namespace npukit::host {
@@ -223,8 +224,8 @@ class Scheduler {
 }  // namespace
 
 ScheduledProgram::ScheduledProgram(const npukit_program& program)
-    : source_instructions(program.instructions, program.instructions + program.instruction_count), source(program) {
-  source.instructions = source_instructions.data();
+    : source_instructions(program.instructions, program.instructions + program.instruction_count),
+      source(kit::WithInstructions(program, source_instructions.data())) {
   vm::Builder lowered;
   vm::ExpandCompoundReductions(program, lowered);
   const auto code = vm::Instructions(lowered.program());

@@ -64,4 +64,23 @@ int64_t AttributeReader::TakeChoice(const kernels::AttributeSchema& attribute) {
   return choice;
 }
 
+void MarkVariableLength(const kernels::AttentionV2::Attributes& attributes, Signature& signature) {
+  using Kernel = kernels::AttentionV2;
+  if (!attributes.variable_length) {
+    return;
+  }
+  const auto mark = [&](size_t index, int dimension, bool is_packed) {
+    Operand& operand = signature.operands[index];
+    if (operand.present) {
+      signature.SizesOf(index, 4);
+      operand.variable_dimension = dimension;
+      operand.is_packed = is_packed;
+    }
+  };
+  mark(Kernel::kKey, 2, attributes.packed_keys);
+  mark(Kernel::kValue, 2, attributes.packed_keys);
+  mark(Kernel::kMask, 3, attributes.packed_mask);
+  signature.length_scalar = Kernel::kKeyLength;
+}
+
 }  // namespace npukit::kit

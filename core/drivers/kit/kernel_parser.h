@@ -35,6 +35,9 @@ class AttributeReader {
   size_t spatial_rank_;
 };
 
+// Says in the operands what the attributes say of the keys' length.
+void MarkVariableLength(const kernels::AttentionV2::Attributes& attributes, Signature& signature);
+
 // A request for `Kernel`, which is a struct of named_kernels.h:
 //
 //   const kit::Parsed<kernels::Matmul> matmul(*kernel);
@@ -51,6 +54,9 @@ struct Parsed : Signature {
     Kernel::Attributes::ForEach(attributes, read);
     reader.DeclineUnread();
     scalar_count = Kernel::ScalarCount(attributes);
+    if constexpr (std::is_same_v<Kernel, kernels::AttentionV2>) {
+      MarkVariableLength(attributes, *this);
+    }
   }
 
   typename Kernel::Attributes attributes;

@@ -13,11 +13,18 @@ using Sizes = std::vector<int64_t>;
 struct Operand {
   // The bytes from its first element to the end of its last.
   uint64_t Extent() const;
+  // Its sizes and strides in a launch that has this length. They are the planned ones unless a dimension is variable.
+  Operand AtLength(int64_t length) const;
 
   bool present = false;
   vm::DType dtype = NPUKIT_FLOAT32;
   Sizes sizes;
   Sizes strides;
+  // In bytes. It divides the offset of its buffer in every launch, and is at least the size of an element.
+  uint32_t alignment = 1;
+  // The dimension whose size each launch gives, as it does for attention's keys, or -1. `sizes` has its bound.
+  int variable_dimension = -1;
+  bool is_packed = false;  // Whether the strides outside that dimension shrink with it.
 };
 
 // It borrows nothing, so a plan may keep it. To fail is to throw a Failure of NPUKIT_INVALID.
@@ -30,12 +37,15 @@ struct Signature {
   void ExpectSizes(size_t operand, const Sizes& sizes) const;
   // Fails unless the operand has this rank.
   const Sizes& SizesOf(size_t operand, size_t rank) const;
-  // Fails if a buffer is too small, if an output is not writable, or on the wrong number of scalars.
+  // Fails if a buffer is too small or less aligned than was promised, if an output is not writable, on the wrong number
+  // of scalars, or on a length beyond its bound.
   void CheckLaunch(const npukit_kernel_launch& launch, uint64_t workspace_size) const;
 
   std::vector<Operand> operands;  // By the kernel's OperandIndex.
   size_t output_count;
   uint32_t scalar_count = 0;
+  int length_scalar = -1;    // The scalar that gives the size of variable dimensions, if there are any.
+  bool allows_tf32 = false;  // NPUKIT_ALLOW_TF32
 };
 
 }  // namespace npukit::kit

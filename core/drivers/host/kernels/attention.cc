@@ -127,7 +127,8 @@ class Attention : public Plan {
 
 class Forward final : public Attention {
  public:
-  explicit Forward(const kit::Parsed<kernels::Attention>& request) : Attention(request, request.attributes, kOut) {}
+  Forward(const Signature& signature, const kernels::Attention::Attributes& attributes)
+      : Attention(signature, attributes, kOut) {}
 
   void Run(Pool& pool, const npukit_kernel_launch& launch) const override {
     const int64_t wanted = CeilDiv(8 * (pool.threads() - 1) + 1, batches_ * heads_);
@@ -188,9 +189,28 @@ class Forward final : public Attention {
   }
 };
 
+// Planning is only a check of the sizes, so each launch plans for its own length.
+class VariableForward final : public Attention {
+ public:
+  VariableForward(const Signature& signature, const kernels::Attention::Attributes& attributes)
+      : Attention(signature, attributes, kOut), attributes_(attributes) {}
+
+  void Run(Pool& pool, const npukit_kernel_launch& launch) const override {
+    Signature launched = *this;
+    for (const int operand : {kKey, kValue, kMask}) {
+      launched.operands[operand] = operands[operand].AtLength(launch.scalars[length_scalar].i);
+    }
+    Forward(launched, attributes_).Run(pool, launch);
+  }
+
+ private:
+  const kernels::Attention::Attributes attributes_;
+};
+
 class Backward final : public Attention {
  public:
-  explicit Backward(const kit::Parsed<Gradients>& request) : Attention(request, request.attributes, Gradients::kOut) {
+  Backward(const Signature& signature, const Gradients::Attributes& attributes)
+      : Attention(signature, attributes, Gradients::kOut) {
     ExpectSizes(Gradients::kGradQuery, operands[first_ + kQuery].sizes);
     ExpectSizes(Gradients::kGradKey, operands[first_ + kKey].sizes);
     ExpectSizes(Gradients::kGradValue, operands[first_ + kValue].sizes);
@@ -269,11 +289,25 @@ class Backward final : public Attention {
 }  // namespace
 
 std::unique_ptr<Plan> MakePlan(const kit::Parsed<kernels::Attention>& request, Pool&) {
-  return std::make_unique<Forward>(request);
+  return std::make_unique<Forward>(request, request.attributes);
 }
 
 std::unique_ptr<Plan> MakePlan(const kit::Parsed<kernels::AttentionBackward>& request, Pool&) {
-  return std::make_unique<Backward>(request);
+  return std::make_unique<Backward>(request, request.attributes);
+}
+
+// Version 1's mask for dropout is as cheap as any here, so version 2 has the same.
+std::unique_ptr<Plan> MakePlan(const kit::Parsed<kernels::AttentionV2>& request, Pool&) {
+  const kernels::Attention::Attributes attributes = {
+      .scale = request.attributes.scale, .causal = request.attributes.causal, .dropout = request.attributes.dropout};
+  if (request.attributes.variable_length) {
+    return std::make_unique<VariableForward>(request, attributes);
+  }
+  return std::make_unique<Forward>(request, attributes);
+}
+
+std::unique_ptr<Plan> MakePlan(const kit::Parsed<kernels::AttentionBackwardV2>& request, Pool&) {
+  return std::make_unique<Backward>(request, request.attributes);
 }
 
 }  // namespace npukit::host

@@ -30,8 +30,16 @@ struct RawRequest {
       : name(schema.name), version(schema.version), operands(schema.operands.size(), kTensor) {}
 
   npukit_kernel kernel() const {
-    return {sizeof(npukit_kernel), version,          name, uint32_t(operands.size()), uint32_t(attributes.size()),
-            operands.data(),       attributes.data()};
+    return {sizeof(npukit_kernel),
+            version,
+            name,
+            uint32_t(operands.size()),
+            uint32_t(attributes.size()),
+            operands.data(),
+            attributes.data(),
+            nullptr,
+            0,
+            0};
   }
 
   const char* name;

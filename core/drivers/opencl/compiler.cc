@@ -47,7 +47,7 @@ Owned<cl_program> FromSource(const Device& device, const std::string& source) {
 
 }  // namespace
 
-Owned<cl_kernel> Compile(const Device& device, const std::string& source) {
+Owned<cl_kernel> Compile(const Device& device, const std::string& source, const std::string& name) {
   const std::string key = device.identity + "\n" + device.build_options + "\n" + source;
   Owned<cl_program> program;
   if (const std::optional<std::string> binary = Cache().Read(key)) {
@@ -59,7 +59,7 @@ Owned<cl_kernel> Compile(const Device& device, const std::string& source) {
       Cache().Write(key, BinaryOf(program.get()));
     }
   }
-  return Make("new kernel", cl.CreateKernel, cl.ReleaseKernel, program.get(), "run");
+  return Make("new kernel", cl.CreateKernel, cl.ReleaseKernel, program.get(), name.c_str());
 }
 
 }  // namespace npukit::opencl

@@ -19,6 +19,9 @@ struct npukit_stream : opencl::Stream {
 struct npukit_executable : opencl::CompiledProgram {
   using CompiledProgram::CompiledProgram;
 };
+struct npukit_binding : npukit::codegen::Binding {
+  const opencl::CompiledProgram& program;
+};
 struct npukit_plan : opencl::Matmul {
   using Matmul::Matmul;
 };
@@ -189,12 +192,33 @@ void TakeFault(uint32_t device, npukit_fault* out_fault) { *out_fault = driver->
 
 void LoadProgram(uint32_t device, const npukit_program* program, npukit_executable** out, npukit_traits* traits) {
   *out = new npukit_executable(DeviceAt(device), *program);
-  traits->nondeterministic = (*out)->is_nondeterministic();
+  traits->nondeterministic = (*out)->facts().write_order_matters;
 }
 
 void LaunchProgram(npukit_stream* stream, npukit_executable* executable, const npukit_launch* launch) {
   executable->Launch(*stream, *launch);
 }
+
+void BindProgram(npukit_executable* executable, const npukit_launch* layout, npukit_binding** out,
+                 npukit_traits* traits) {
+  *out = new npukit_binding{executable->Bind(*layout), *executable};
+  traits->nondeterministic = executable->facts().write_order_matters;
+  traits->workspace_size = (*out)->workspace_size;
+}
+
+void LaunchBinding(npukit_stream* stream, npukit_binding* binding, const npukit_kernel_launch* launch) {
+  binding->program.Launch(*stream, *binding, *launch);
+}
+
+constexpr npukit_bindings kBindings = {
+    .struct_size = sizeof(npukit_bindings),
+    .reserved = 0,
+    .bind_program = Entry<BindProgram>,
+    .unbind_program = kit::Delete,
+    .launch_binding = Entry<LaunchBinding>,
+};
+
+const void* GetExtension(const char* name) { return std::string_view(name) == "bindings" ? &kBindings : nullptr; }
 
 void PrepareKernel(uint32_t device, const npukit_kernel* kernel, npukit_plan** out, npukit_traits* traits) {
   *out = new npukit_plan(DeviceAt(device), kit::Parsed<kernels::Matmul>(*kernel));
@@ -232,7 +256,7 @@ constexpr npukit_driver kTable = {
     .query_event = Entry<QueryEvent>,
     .synchronize_event = Entry<SynchronizeEvent>,
     .event_time = Entry<EventTime>,
-    .get_extension = nullptr,
+    .get_extension = GetExtension,
     .take_fault = Entry<TakeFault>,
     .load_program = Entry<LoadProgram>,
     .unload_program = kit::Delete,

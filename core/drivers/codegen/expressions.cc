@@ -1,8 +1,8 @@
-#include "core/drivers/opencl/expressions.h"
+#include "core/drivers/codegen/expressions.h"
 
 #include <bit>
 
-namespace npukit::opencl {
+namespace npukit::codegen {
 namespace {
 
 // $0 to $2 are the arguments, $3 their type and $4 its width. Arithmetic is unsigned, so that it wraps.
@@ -24,15 +24,16 @@ const char* IntegerPattern(vm::Opcode op, vm::DType type) {
   }
 }
 
+// $5 ends the name of a function.
 const char* CommonPattern(vm::Opcode op) {
   switch (op) {
     case NPUKIT_OP_NEG: return "-$0";
-    case NPUKIT_OP_ABS: return "fabs($0)";
+    case NPUKIT_OP_ABS: return "fabs$5($0)";
     case NPUKIT_OP_ADD: return "$0 + $1";
     case NPUKIT_OP_SUB: return "$0 - $1";
     case NPUKIT_OP_MUL: return "$0 * $1";
     case NPUKIT_OP_DIV: return "$0 / $1";
-    case NPUKIT_OP_REM: return "fmod($0, $1)";
+    case NPUKIT_OP_REM: return "fmod$5($0, $1)";
     case NPUKIT_OP_MIN: return "$0 != $0 || $0 < $1 ? $0 : $1";
     case NPUKIT_OP_MAX: return "$0 != $0 || $0 > $1 ? $0 : $1";
     case NPUKIT_OP_EQ: return "$0 == $1";
@@ -43,24 +44,37 @@ const char* CommonPattern(vm::Opcode op) {
     case NPUKIT_OP_AND: return "$0 & $1";
     case NPUKIT_OP_OR: return "$0 | $1";
     case NPUKIT_OP_XOR: return "$0 ^ $1";
-    case NPUKIT_OP_ROUND: return "rint($0)";
+    case NPUKIT_OP_ROUND: return "rint$5($0)";
     default: return nullptr;
   }
 }
 
+// The least value for one that does not fit.
+const char* TruncationPattern(vm::DType to) {
+  return to == NPUKIT_INT64 ? "$0 > -0x1p63f && $0 < 0x1p63f ? (long)$0 : (long)0x8000000000000000ul"
+                            : "$0 > -0x1p31f && $0 < 0x1p31f ? (int)$0 : (int)0x80000000u";
+}
+
 }  // namespace
 
-std::string Fill(std::string_view pattern, std::initializer_list<std::string> parts) {
+std::string Fill(std::string_view pattern, std::initializer_list<Part> parts) {
   std::string text;
   for (size_t i = 0; i < pattern.size(); ++i) {
-    pattern[i] == '$' ? text += parts.begin()[pattern[++i] - '0'] : text += pattern[i];
+    if (pattern[i] == '$') {
+      text += parts.begin()[pattern[++i] - '0'].text;
+    } else {
+      text += pattern[i];
+    }
   }
   return text;
 }
 
 std::string ValueTypeName(int dtype) {
-  const bool wide = vm::SizeOf(dtype) == 8;
-  return vm::IsFloat(dtype) ? (wide ? "double" : "float") : (wide ? "long" : "int");
+  const bool is_wide = vm::SizeOf(dtype) == 8;
+  if (vm::IsFloat(dtype)) {
+    return is_wide ? "double" : "float";
+  }
+  return is_wide ? "long" : "int";
 }
 
 std::string StoredTypeName(int dtype) {
@@ -68,28 +82,41 @@ std::string StoredTypeName(int dtype) {
   return kNames[std::countr_zero(unsigned(vm::SizeOf(dtype)))];
 }
 
+std::string Decode(int dtype, const std::string& stored) {
+  return Fill("decode_$0($1)", {vm::kDTypes[dtype].name, stored});
+}
+
+std::string Encode(int dtype, const std::string& value) {
+  return Fill("encode_$0($1)", {vm::kDTypes[dtype].name, value});
+}
+
 std::string Literal(vm::DType type, vm::Scalar value) {
-  const std::string bits =
-      vm::SizeOf(type) == 8 ? std::to_string(uint64_t(value.i)) + "ul" : std::to_string(uint32_t(value.i)) + "u";
-  return Fill("as_$0($1)", {ValueTypeName(type), bits});
+  const bool is_wide = vm::SizeOf(type) == 8;
+  return Decode(type, is_wide ? std::to_string(uint64_t(value.i)) + "ul" : std::to_string(uint32_t(value.i)) + "u");
 }
 
 std::string Cast(const std::string& value, vm::DType from, vm::DType to) {
-  if (to == NPUKIT_BOOL) return value + " != 0";
-  const char* pattern = !vm::IsFloat(from) || vm::IsFloat(to) ? "($1)$0"
-                        : to == NPUKIT_INT64                  ? "fabs($0) < 0x1p63f ? (long)$0 : LONG_MIN"
-                                                              : "fabs($0) < 0x1p31f ? (int)$0 : INT_MIN";
+  if (to == NPUKIT_BOOL) {
+    return value + " != 0";
+  }
+  const char* pattern = vm::IsFloat(from) && !vm::IsFloat(to) ? TruncationPattern(to) : "($1)$0";
   const std::string wide = Fill(pattern, {value, ValueTypeName(to)});
-  return vm::ValueType(to) == to ? wide : Fill("decode_$0(encode_$0($1))", {std::string(vm::kDTypes[to].name), wide});
+  return vm::ValueType(to) == to ? wide : Decode(to, Encode(to, wide));
 }
 
-std::string Apply(vm::Opcode op, vm::DType type, const std::string& a, const std::string& b, const std::string& c) {
+std::string Apply(const Dialect& dialect, vm::Opcode op, vm::DType type, const std::string& a, const std::string& b,
+                  const std::string& c) {
   const char* pattern = vm::IsFloat(type) ? nullptr : IntegerPattern(op, type);
-  if (!pattern) pattern = CommonPattern(op);
-  if (pattern) return Fill(pattern, {a, b, c, ValueTypeName(type), vm::SizeOf(type) == 8 ? "64" : "32"});
-  // The others have the names of OpenCL's functions.
-  constexpr const char* kCalls[] = {"", "$0($1)", "$0($1, $2)", "$0($1, $2, $3)"};
-  return Fill(kCalls[vm::kOpcodes[op].arity], {std::string(vm::kOpcodes[op].name), a, b, c});
+  if (pattern == nullptr) {
+    pattern = CommonPattern(op);
+  }
+  if (pattern == nullptr) {
+    // The others have the names of C's functions.
+    constexpr const char* kCalls[] = {"", "$6$5($0)", "$6$5($0, $1)", "$6$5($0, $1, $2)"};
+    pattern = kCalls[vm::kOpcodes[op].arity];
+  }
+  const std::string_view suffix = type == NPUKIT_FLOAT32 ? dialect.float32_suffix : "";
+  return Fill(pattern, {a, b, c, ValueTypeName(type), 8 * vm::SizeOf(type), suffix, vm::kOpcodes[op].name});
 }
 
-}  // namespace npukit::opencl
+}  // namespace npukit::codegen

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <vector>
+
+#include "core/vm/facts.h"
+#include "core/vm/slots.h"
+
+namespace npukit::codegen {
+
+// What one kernel computes: a whole program, or one stage of a split one. It has no dead code, ARG_REDUCE or WELFORD.
+class Routine {
+ public:
+  explicit Routine(const npukit_program& program);
+
+  npukit_program program() const { return builder_.program(); }
+  std::span<const vm::Instruction> code() const { return vm::Instructions(program()); }
+  // That of the instructions which run most often.
+  npukit_scope finest_scope() const { return facts.uses_elements ? NPUKIT_ELEMENT : NPUKIT_ROW; }
+
+ private:
+  vm::Builder builder_{vm::Builder::kLargestCapacity};
+
+ public:
+  const vm::SlotOrigins origins;  // Its buffers, maps and scalars are numbered anew, without gaps.
+  const vm::ProgramFacts facts;
+  std::vector<vm::Instruction> accesses;
+  int most_points = 1;  // That a thread may work on at once, for the sake of registers and of compile time.
+  bool has_several_passes = false;
+};
+
+}  // namespace npukit::codegen

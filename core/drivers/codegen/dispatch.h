@@ -31,7 +31,7 @@ class Dispatch {
            std::vector<BufferOrigin> buffers, std::vector<int> scalars, std::shared_ptr<Kernel> kernel);
 
   size_t word_count() const { return words_.size(); }
-  size_t buffer_count() const { return buffers_.size(); }
+  const std::vector<BufferOrigin>& buffers() const { return buffers_; }
   // The kernel's arguments in one launch.
   void WriteWords(const npukit_kernel_launch& launch, int64_t* words) const;
   npukit_buffer BufferAt(const npukit_kernel_launch& launch, size_t index) const;

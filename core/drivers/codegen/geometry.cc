@@ -27,6 +27,7 @@ constexpr int64_t kLeastTurnsOfPart = 4;
 // Any space with so few dimensions shares one class, or a second one if it has at most one.
 constexpr int kUsualParallelRank = 5;
 constexpr int kUsualReducedRank = 3;
+constexpr size_t kManyMaps = 8;  // Their unused strides would make the arguments slow to send.
 
 int64_t CeilPowerOfTwo(int64_t number) { return int64_t(std::bit_ceil(uint64_t(number))); }
 int Log2(int64_t power) { return std::countr_zero(uint64_t(power)); }
@@ -138,9 +139,10 @@ class Arranger {
 
   void Add(Geometry geometry, int64_t rows_of_group) {
     Variant& variant = geometry.variant;
+    const bool is_worth_a_class = variant.points() > 1 || geometry.space.offsets.size() > kManyMaps;
     const auto rank_class = [&](const Dimensions& dimensions, int usual) {
       const int rank = int(dimensions.size());
-      return rank <= 1 && variant.points() > 1 ? 1 : std::max(rank, usual);
+      return rank <= 1 && is_worth_a_class ? 1 : std::max(rank, usual);
     };
     variant.parallel_rank = rank_class(geometry.space.parallel, kUsualParallelRank);
     variant.reduced_rank = variant.has_elements() ? rank_class(geometry.space.reduced, kUsualReducedRank) : 0;

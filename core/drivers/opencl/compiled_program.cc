@@ -25,7 +25,7 @@ struct KernelCall {
     if (dispatch.variant.has_table) {
       table = device.NewBuffer(words.size() * sizeof(int64_t), words.data());
     }
-    for (size_t i = 0; i < dispatch.buffer_count(); ++i) {
+    for (size_t i = 0; i < dispatch.buffers().size(); ++i) {
       const npukit_buffer buffer = dispatch.BufferAt(launch, i);
       buffers.push_back(BufferOf(buffer.allocation, buffer.offset, buffer.extent));
     }

@@ -193,9 +193,10 @@ class Convolution final : public Plan {
     const auto [o, i, w] = kPlaces[int(direction_)];
     const Pieces output = ByChannel(operands[o], address(o));
     const Pieces input = windows ? Pieces() : ByChannel(operands[i], address(i));
-    const auto& [present, dtype, sizes, strides] = operands[w];
+    const Sizes& sizes = operands[w].sizes;
+    const Sizes& strides = operands[w].strides;
     const int64_t depth = std::reduce(sizes.begin() + 1, sizes.end(), int64_t{1}, std::multiplies());
-    const Pieces weight = Matrix{address(w), dtype, sizes[0], depth, strides[0], windows ? 1 : strides[1]};
+    const Pieces weight = Matrix{address(w), operands[w].dtype, sizes[0], depth, strides[0], windows ? 1 : strides[1]};
     Product product = direction_ == Direction::kForward         ? Product{output, weight, input}
                       : direction_ == Direction::kBackwardInput ? Product{input, weight.Transposed(), output}
                                                                 : Product{weight, output, input.Transposed()};

@@ -1,14 +1,13 @@
 // The kernels "attention" and "attention_backward" against their definition, in double.
 #pragma once
 
-#include "core/conformance/operands.h"
+#include "core/conformance/attention_reference.h"
 
 namespace npukit::conformance {
 
-struct AttentionSizes {
-  int64_t batches, heads, key_heads, queries, keys, features, channels;
-};
-
 void CheckAttention(Case& c, const AttentionSizes& sizes, bool backward);
+
+void CheckAttentionV2(Case& c);
+void CheckAttentionBackwardV2(Case& c);
 
 }  // namespace npukit::conformance

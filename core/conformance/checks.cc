@@ -5,8 +5,8 @@ namespace npukit::conformance {
 const Checks& AllChecks() {
   static const Checks all = [] {
     Checks checks;
-    for (const auto add :
-         {AddMemoryChecks, AddStreamChecks, AddInstructionChecks, AddRandomPrograms, AddKernelChecks, AddClosingCheck})
+    for (const auto add : {AddMemoryChecks, AddStreamChecks, AddInstructionChecks, AddRandomPrograms, AddKernelChecks,
+                           AddExtensionChecks, AddBindingChecks, AddGraphChecks, AddClosingCheck})
       add(checks);
     return checks;
   }();
@@ -22,6 +22,8 @@ Verdict Run(const Check& check, const npukit_driver& driver, const Options& opti
     return {"declined", "the device lacks a dtype"};
   const bool took_none = session.declined > 0 && session.passed == 0;
   return {took_none ? "declined" : "passed", session.refusal, session.passed, session.declined};
+} catch (const Absence& absence) {
+  return {"declined", absence.what()};
 } catch (const Failure& failure) {
   return {"failed", failure.what()};
 }

@@ -20,6 +20,10 @@ void AddStreamChecks(Checks& checks);
 void AddInstructionChecks(Checks& checks);
 void AddRandomPrograms(Checks& checks);
 void AddKernelChecks(Checks& checks);
+// The group "additions": what driver.h has gained since its first release.
+void AddExtensionChecks(Checks& checks);
+void AddBindingChecks(Checks& checks);  // Repeats some of the earlier checks.
+void AddGraphChecks(Checks& checks);
 void AddClosingCheck(Checks& checks);
 
 struct Verdict {

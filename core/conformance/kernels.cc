@@ -90,6 +90,16 @@ void LargeMatmul(Session& session) {
   check(largest - 1, 1, {.transposed = true}, {});
 }
 
+// Every other check asks for full precision.
+void MathMode(Session& session) {
+  constexpr uint32_t kUnknownBit = 1U << 31;
+  for (const uint32_t mode : {uint32_t{NPUKIT_ALLOW_TF32}, kUnknownBit}) {
+    Case c(session, 0);
+    c.math_mode = mode;
+    MatmulOf(c, 2, 64, 64, 64);
+  }
+}
+
 template <class Kernel>
 void LayerNorm(Case& c, int64_t length) {
   constexpr double kEpsilon = 0.01;
@@ -216,6 +226,8 @@ void AddKernelChecks(Checks& checks) {
   add(kernels::ConvolutionWithEpilogue::kSchema, 24, CheckConvolutionWithEpilogue);
   add(kernels::Attention::kSchema, 18, [](Case& c) { SmallAttention(c, false); });
   add(kernels::AttentionBackward::kSchema, 18, [](Case& c) { SmallAttention(c, true); });
+  add(kernels::AttentionV2::kSchema, 24, CheckAttentionV2);
+  add(kernels::AttentionBackwardV2::kSchema, 9, CheckAttentionBackwardV2);
   const Numbers norm_lengths = {3, 16, 77, 1024, 2500};
   add(kernels::LayerNorm::kSchema, 24, [=](Case& c) { LayerNorm<kernels::LayerNorm>(c, c.Size(norm_lengths)); });
   add(kernels::LayerNormCompatible::kSchema, 24,
@@ -232,6 +244,7 @@ void AddKernelChecks(Checks& checks) {
   add_sizes(kernels::LayerNorm::kSchema, 1, [](Case& c, int64_t size, int) { LayerNorm<kernels::LayerNorm>(c, size); });
   add_sizes(kernels::Sort::kSchema, 1, [](Case& c, int64_t size, int) { Sort(c, size); });
   checks.push_back({"requests.unknown", 2, Unknown});
+  checks.push_back({"additions.math_mode", 2, MathMode});
 }
 
 }  // namespace npukit::conformance

@@ -25,6 +25,8 @@ void Description(Session& session) {
   Expect(info.largest_allocation > 0 && info.largest_allocation <= info.total_memory,
          "largest_allocation is not between 1 and total_memory");
   Expect(info.dtypes >> NPUKIT_DTYPE_COUNT == 0, "dtypes has a bit that stands for none");
+  Expect(!info.wants_alignments || info.alignment >= NPUKIT_VECTOR_BYTES,
+         "it wants alignments, but its own alignment is below NPUKIT_VECTOR_BYTES");
 }
 
 void Allocations(Session& session) {

@@ -23,6 +23,14 @@ void Spoil(Array& output) {
                [&](const Numbers& at) { Put(output, output.Offset(at), vm::IsFloat(output.dtype) ? NAN : 77); });
 }
 
+const Numbers& PlannedSizes(const Array& array) {
+  return array.planned_sizes.empty() ? array.sizes : array.planned_sizes;
+}
+
+const Numbers& PlannedStrides(const Array& array) {
+  return array.planned_sizes.empty() ? array.strides : array.planned_strides;
+}
+
 std::string Describe(const kernels::Request& request, const std::vector<Array*>& arrays) {
   std::ostringstream out;
   out << NameOf(request.schema);
@@ -36,7 +44,8 @@ std::string Describe(const kernels::Request& request, const std::vector<Array*>&
   for (size_t i = 0; i < arrays.size(); ++i) {
     out << "\noperand " << i << ": ";
     if (const Array* array = arrays[i]) {
-      out << vm::kDTypes[array->dtype].name << ", sizes " << array->sizes << ", strides " << array->strides;
+      out << vm::kDTypes[array->dtype].name << ", sizes " << PlannedSizes(*array) << ", strides "
+          << PlannedStrides(*array);
     } else {
       out << "absent";
     }
@@ -118,6 +127,21 @@ void Case::Fill(Array& array, int64_t count) {
     Put(array, i, is_float ? std::uniform_real_distribution(-1.0, 1.0)(random) : Pick(random, -9, 9));
 }
 
+bool Case::Prepare(const npukit_kernel& kernel) {
+  if (plan_ && planned_request_ == request_) {
+    return true;
+  }
+  npukit_plan* prepared = nullptr;
+  npukit_traits traits = {sizeof traits, 0, 0};
+  if (!session.Accepted(session.driver.prepare_kernel(0, &kernel, &prepared, &traits), "prepare_kernel")) {
+    return false;
+  }
+  plan_.reset(prepared, session.driver.destroy_plan);
+  planned_request_ = request_;
+  workspace_size_ = traits.workspace_size;
+  return true;
+}
+
 bool Case::Launch(const kernels::Request& request, const std::vector<Array*>& arrays) try {
   const size_t output_count = request.schema.output_count;
   const std::span<const vm::Scalar> scalars = request.scalars();
@@ -129,35 +153,37 @@ bool Case::Launch(const kernels::Request& request, const std::vector<Array*>& ar
       session.lacks_dtype = true;
       return false;
     }
-    operands.push_back(
-        array ? npukit_operand{array->dtype, int32_t(array->sizes.size()), array->sizes.data(), array->strides.data()}
-              : kernels::kAbsentOperand);
+    operands.push_back(array ? npukit_operand{array->dtype, int32_t(array->sizes.size()), PlannedSizes(*array).data(),
+                                              PlannedStrides(*array).data()}
+                             : kernels::kAbsentOperand);
   }
-  const npukit_kernel kernel = request.With(operands);
-  npukit_plan* prepared;
-  npukit_traits traits = {sizeof traits, 0, 0};
-  if (!session.Accepted(session.driver.prepare_kernel(0, &kernel, &prepared, &traits), "prepare_kernel")) return false;
-  std::shared_ptr<npukit_plan> plan(prepared, session.driver.destroy_plan);
 
   std::vector<Guarded> guarded;
   std::vector<npukit_buffer> buffers;
+  std::vector<uint32_t> alignments;
   for (size_t i = 0; i < arrays.size(); ++i) {
     if (i < output_count && arrays[i]) {
       Spoil(*arrays[i]);
     }
     const uint64_t element_size = arrays[i] ? vm::SizeOf(arrays[i]->dtype) : 1;
-    const uint64_t alignment = at_offsets && number_ % 2 == 0 ? session.info.alignment : 1;
+    const uint64_t least = is_aligned ? NPUKIT_VECTOR_BYTES : 1;
+    const uint64_t alignment = at_offsets && number_ % 2 == 0 ? session.info.alignment : least;
     guarded.emplace_back(session, arrays[i] ? arrays[i]->bytes : Bytes(), std::max(element_size, alignment),
                          i < output_count ? NPUKIT_WRITE : NPUKIT_READ, at_offsets);
     buffers.push_back(arrays[i] ? guarded[i].buffer : npukit_buffer{});
+    alignments.push_back(kernels::AlignmentOf(buffers.back()));
   }
-  const Guarded workspace(session, Bytes(traits.workspace_size, std::byte{0xFF}), session.info.alignment,
-                          NPUKIT_READ | NPUKIT_WRITE);
+  if (!Prepare(request.With(operands, session.info.wants_alignments ? alignments.data() : nullptr, math_mode))) {
+    return false;
+  }
+  const Guarded workspace = PoisonedWorkspace(session, workspace_size_);
   const npukit_kernel_launch launch = {sizeof launch,  uint32_t(scalars.size()), 7,
                                        buffers.data(), scalars.data(),           workspace.buffer};
-  if (!session.Accepted(session.driver.launch_kernel(session.stream.get(), prepared, &launch), "launch_kernel"))
+  if (!session.Accepted(session.driver.launch_kernel(session.stream.get(), plan_.get(), &launch), "launch_kernel"))
     return false;
-  plan.reset();
+  if (!keeps_plan) {
+    plan_.reset();
+  }
   workspace.Read("the workspace");
   for (size_t i = 0; i < arrays.size(); ++i) {
     const Bytes now = guarded[i].Read("operand " + std::to_string(i));
@@ -180,8 +206,11 @@ bool Case::Launch(const kernels::Request& request, const std::vector<Array*>& ar
 }
 
 void Case::Compare(const char* name, const Array& array, const Numbers& indices, double expected, double scale) const {
+  // TF32 has the mantissa of fp16. A factor may be cut rather than rounded, and a product has two.
+  const bool may_be_tf32 = array.dtype == NPUKIT_FLOAT32 && (math_mode & NPUKIT_ALLOW_TF32);
   const DType dtype = array.dtype;
-  const double precision = dtype == NPUKIT_FLOAT64   ? 1e-13
+  const double precision = may_be_tf32               ? 0x1p-9
+                           : dtype == NPUKIT_FLOAT64 ? 1e-13
                            : dtype == NPUKIT_FLOAT32 ? 4e-6
                            : dtype == NPUKIT_FLOAT16 ? 0x1p-10
                                                      : 0x1p-7;

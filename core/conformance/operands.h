@@ -23,6 +23,8 @@ struct Array {
   DType dtype;
   Numbers sizes, strides;
   Bytes bytes;
+  // What `prepare_kernel` is told, if a launch has other sizes and strides than its plan.
+  Numbers planned_sizes = {}, planned_strides = {};
 };
 
 // Calls `visit` with each list of indices below the sizes.
@@ -37,7 +39,12 @@ std::string NameOf(const kernels::Schema& schema);
 // row-major order, with its attributes at their defaults.
 class Case {
  public:
-  Case(Session& session, int number) : session(session), random(number), plain(number % 3 == 0), number_(number) {}
+  Case(Session& session, int number)
+      : session(session),
+        random(number),
+        plain(number % 3 == 0),
+        is_aligned(session.info.wants_alignments && number % 4 != 1),
+        number_(number) {}
 
   int64_t Size(const Numbers& rising);
   // Whether to depart from the default.
@@ -65,13 +72,22 @@ class Case {
   const bool plain;
   // Whether operands lie at offsets even with no guards. Even cases are then aligned, as whole tensors are.
   bool at_offsets = false;
+  // Whether operands are aligned as whole tensors are. A driver that is told alignments may need that.
+  bool is_aligned;
+  uint32_t math_mode = 0;
+  // Whether a request that is the same as the last one uses its plan.
+  bool keeps_plan = false;
 
  private:
   bool Launch(const kernels::Request& request, const std::vector<Array*>& arrays);
+  bool Prepare(const npukit_kernel& kernel);
   void Fill(Array& array, int64_t count);
 
   const int number_;
   std::string request_;
+  std::string planned_request_;
+  std::shared_ptr<npukit_plan> plan_;
+  uint64_t workspace_size_ = 0;
 };
 
 }  // namespace npukit::conformance

@@ -98,6 +98,10 @@ Bytes Guarded::Read(const std::string& name) const {
   return {now.begin() + buffer.offset, now.begin() + end};
 }
 
+Guarded PoisonedWorkspace(const Session& session, uint64_t size) {
+  return {session, Bytes(size, std::byte{0xFF}), session.info.alignment, NPUKIT_READ | NPUKIT_WRITE};
+}
+
 Bytes Pattern(size_t size, unsigned seed) {
   Bytes bytes(size);
   std::ranges::generate(bytes, [random = std::minstd_rand(seed + 1)]() mutable { return std::byte(random() >> 9); });

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <memory>
+#include <random>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -18,6 +19,11 @@ struct Failure : std::runtime_error {
   using runtime_error::runtime_error;
 };
 
+// Ends a check of something that the driver does not offer. That is no failure.
+struct Absence : std::runtime_error {
+  using runtime_error::runtime_error;
+};
+
 inline void Expect(bool condition, const std::string& otherwise) {
   if (!condition) throw Failure(otherwise);
 }
@@ -27,6 +33,8 @@ void ExpectCode(npukit_code code, npukit_status status, const std::string& call)
 
 // Calls an entry of `session`'s driver, which must succeed.
 #define CALL(entry, ...) ExpectCode(NPUKIT_OK, session.driver.entry(__VA_ARGS__), #entry)
+// The same for an entry of an extension.
+#define CALL_IN(table, entry, ...) ExpectCode(NPUKIT_OK, (table).entry(__VA_ARGS__), #entry)
 
 struct Options {
   uint32_t devices = 1;
@@ -52,6 +60,22 @@ class Session {
   // False if the driver declined, which is noted. Any other failure ends the check.
   bool Accepted(npukit_status status, const char* call);
 
+  // Null if the driver lacks it.
+  template <class Table>
+  const Table* Find(const char* extension) const {
+    return static_cast<const Table*>(driver.get_extension ? driver.get_extension(extension) : nullptr);
+  }
+  // Throws Absence if the driver lacks it.
+  template <class Table>
+  const Table& Require(const char* extension) const {
+    const auto* table = Find<Table>(extension);
+    if (!table) {
+      throw Absence(std::string("the driver has no extension \"") + extension + "\"");
+    }
+    Expect(table->struct_size >= sizeof(Table), std::string("the struct_size of \"") + extension + "\" is too small");
+    return *table;
+  }
+
   const npukit_driver& driver;
   const Options options;
   const npukit_device_info info;
@@ -59,6 +83,12 @@ class Session {
   int passed = 0, declined = 0;  // Launches.
   std::string refusal;           // The first.
   bool lacks_dtype = false;      // A case was not offered, since the device has said that it lacks a dtype of it.
+
+  // How programs are run. Through bindings, as in the runtime, unless this is null.
+  const npukit_bindings* bindings = Find<npukit_bindings>("bindings");
+  bool aligns_buffers = false;  // Whether they start at multiples of NPUKIT_VECTOR_BYTES.
+  std::minstd_rand alignment_choices;
+  std::string program_name = "trial";
 };
 
 // A buffer on the device, between bytes that nothing may write to.
@@ -77,6 +107,9 @@ class Guarded {
   Bytes image_;
   std::shared_ptr<npukit_allocation> allocation_;
 };
+
+// Scratch memory for a launch, full of bytes that read as NaN or -1.
+Guarded PoisonedWorkspace(const Session& session, uint64_t size);
 
 // No two stretches of it are alike.
 Bytes Pattern(size_t size, unsigned seed);

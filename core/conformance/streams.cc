@@ -4,30 +4,12 @@
 #include <thread>
 
 #include "core/conformance/checks.h"
+#include "core/conformance/gate.h"
 
 namespace npukit::conformance {
 namespace {
 
 using namespace std::chrono_literals;
-
-// An armed event that another thread signals a moment later, since a driver may block in wait_event.
-class Gate {
- public:
-  explicit Gate(const Session& session) : event(session.NewEvent()) {
-    CALL(arm_event, event.get());
-    thread_ = std::jthread([this, signal = session.driver.signal_event] {
-      std::this_thread::sleep_for(50ms);
-      is_open = true;
-      signal(event.get());
-    });
-  }
-
-  const std::shared_ptr<npukit_event> event;
-  std::atomic<bool> is_open{false};
-
- private:
-  std::jthread thread_;
-};
 
 void WriteNumber(const Session& session, npukit_stream* stream, npukit_allocation* allocation, int value) {
   CALL(copy_to_device, stream, allocation, 0, &value, sizeof value, 0);

@@ -1,5 +1,6 @@
 #include "core/conformance/trials.h"
 
+#include "core/conformance/bound_program.h"
 #include "core/conformance/shrinking.h"
 #include "core/vm/facts.h"
 
@@ -82,33 +83,39 @@ std::optional<std::string> FindProblem(Session& session, const Trial& trial, Tol
 
 std::optional<std::pair<Trial::Memory, npukit_fault>> RunOnDriver(Session& session, const Trial& trial) {
   const npukit_driver& driver = session.driver;
-  npukit_program program = trial.code.program();
+  const npukit_program program = trial.code.program();
   const vm::ProgramFacts facts(program);
   if (facts.required_dtypes & ~session.info.dtypes) {
     session.lacks_dtype = true;
     return {};
   }
   session.options.announce(Describe(trial));
-  // Arguments are only borrowed, so these copies are wiped after each call.
-  std::vector<vm::Instruction> code(program.instructions, program.instructions + program.instruction_count);
-  program.instructions = code.data();
-  npukit_executable* loaded;
-  npukit_traits traits = {sizeof traits, 0, 0};
-  if (!session.Accepted(driver.load_program(0, &program, &loaded, &traits), "load_program")) return {};
-  std::shared_ptr<npukit_executable> executable(loaded, driver.unload_program);
-  std::ranges::fill(code, vm::Instruction{});
+  std::shared_ptr<npukit_executable> executable = LoadProgram(session, program);
+  if (!executable) return {};
 
   const auto& accesses = facts.buffer_accesses;
   std::vector<Guarded> guarded;
   std::vector<npukit_buffer> buffers;
-  for (size_t i = 0; i < program.buffer_count; ++i)
-    buffers.push_back(
-        guarded.emplace_back(session, accesses[i] ? trial.memory[i] : Bytes(), vm::SizeOf(trial.dtypes[i]), accesses[i])
-            .buffer);
+  for (size_t i = 0; i < program.buffer_count; ++i) {
+    const uint64_t alignment = session.aligns_buffers ? NPUKIT_VECTOR_BYTES : vm::SizeOf(trial.dtypes[i]);
+    guarded.emplace_back(session, accesses[i] ? trial.memory[i] : Bytes(), alignment, accesses[i]);
+    buffers.push_back(guarded.back().buffer);
+  }
+  // Arguments are only borrowed, so these copies are wiped after the call.
   Numbers sizes = trial.sizes, maps = trial.maps;
   npukit_launch launch = trial.launch();
   launch.sizes = sizes.data(), launch.maps = maps.data(), launch.buffers = buffers.data();
-  if (!session.Accepted(driver.launch_program(session.stream.get(), loaded, &launch), "launch_program")) return {};
+  std::optional<Guarded> workspace;
+  if (session.bindings) {
+    const std::optional<BoundProgram> bound = Bind(session, executable, program, launch);
+    if (!bound) return {};
+    workspace.emplace(PoisonedWorkspace(session, bound->workspace_size));
+    const auto arguments = LaunchOf(launch.id, buffers, {launch.scalars, program.scalar_count}, workspace->buffer);
+    CALL_IN(*session.bindings, launch_binding, session.stream.get(), bound->handle.get(), &arguments);
+  } else if (!session.Accepted(driver.launch_program(session.stream.get(), executable.get(), &launch),
+                               "launch_program")) {
+    return {};
+  }
   std::ranges::fill(sizes, 0), std::ranges::fill(maps, 0), std::ranges::fill(buffers, npukit_buffer{});
   executable.reset();
 
@@ -117,6 +124,7 @@ std::optional<std::pair<Trial::Memory, npukit_fault>> RunOnDriver(Session& sessi
   CALL(take_fault, 0, &fault);
   CALL(take_fault, 0, &second);
   Expect(second.kind == NPUKIT_NO_FAULT, "take_fault gave a fault, and did not forget it");
+  if (workspace) workspace->Read("the workspace");
   Trial::Memory memory = trial.memory;
   for (size_t i = 0; i < guarded.size(); ++i) {
     if (accesses[i]) memory[i] = guarded[i].Read("b" + to_string(i));
@@ -126,6 +134,8 @@ std::optional<std::pair<Trial::Memory, npukit_fault>> RunOnDriver(Session& sessi
 }
 
 void CheckTrial(Session& session, const Trial& trial, Tolerance tolerance) {
+  // A binding may have other code for aligned buffers. A fixed turn would always give a layout the same of the two.
+  session.aligns_buffers = session.bindings && session.alignment_choices() % 3 != 0;
   const std::optional<std::string> problem = FindProblem(session, trial, tolerance);
   if (!problem) {
     const std::vector<int> effects = EffectsOf(trial);
@@ -139,7 +149,7 @@ void CheckTrial(Session& session, const Trial& trial, Tolerance tolerance) {
       const std::string found = FindProblem(session, smaller, tolerance).value_or("");
       return !found.empty() && (last = found, true);
     });
-    throw Failure(last + "\n" + Describe(*smallest));
+    throw Failure(last + "\n" + Describe(*smallest) + (session.aligns_buffers ? "\nThe buffers are aligned." : ""));
   }
 }
 

@@ -50,8 +50,16 @@ def amount(result: Result) -> str:
     return "all" if result.outcome == "declined" else str(result.declined)
 
 
+def is_addition(check: str) -> bool:
+    """Whether the check is of something that driver.h has gained since its first release."""
+    return check.startswith("additions.") or re.search(r"\.v\d+$", check) is not None
+
+
 def amounts(path: Path, checks: Collection[str]) -> dict[str, str]:
-    """What it should decline of each check of conformance."""
+    """What it should decline of each check of conformance.
+
+    An addition that no line matches is left out, so that a list which is older than the addition still holds.
+    """
     listed: dict[str, str] = {}
     for place, text in lines_for("conformance", path):
         if not (match := re.fullmatch(r"(\S+)\s+(all|0|[1-9][0-9]*)", text)):
@@ -60,4 +68,4 @@ def amounts(path: Path, checks: Collection[str]) -> dict[str, str]:
         if not (names := set(fnmatch.filter(checks, pattern)) - listed.keys()):
             raise ValueError(f'{place}: "{pattern}" matches no check, or only those of earlier lines.')
         listed |= dict.fromkeys(names, declined)
-    return {name: listed.get(name, "0") for name in checks}
+    return {name: listed.get(name, "0") for name in checks if name in listed or not is_addition(name)}

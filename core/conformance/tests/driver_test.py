@@ -41,7 +41,7 @@ def test_conforms(name, expected, results):
     assert result.outcome != "failed", result.text
     if name.startswith(tuple(os.environ.get("TEST_TAKES", "").split())):
         assert result.outcome == "passed", result.text
-    if expected is not None:
+    if expected is not None and name in expected:
         found = declines.amount(result)
         advice = f'If that is right, write "{name} {found}" under [conformance] in {LIST}.'
         assert found == expected[name], f"It declined {found}, not {expected[name]}. {advice} {result.text}"

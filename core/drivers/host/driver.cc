@@ -2,11 +2,13 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstdio>
 #include <cstring>
 #include <unordered_set>
 #include <utility>
 
+#include "core/drivers/host/command.h"
 #include "core/drivers/host/kernels/onednn.h"
 #include "core/drivers/host/memory_budget.h"
 #include "core/drivers/host/run_program.h"
@@ -40,6 +42,12 @@ struct npukit_event {
 // Queued launches share in owning these.
 struct npukit_executable : std::shared_ptr<const host::ScheduledProgram> {};
 struct npukit_plan : std::shared_ptr<const host::Plan> {};
+struct npukit_binding : std::shared_ptr<const host::Binding> {};
+
+struct npukit_graph {
+  // An update replaces a command, since a queued launch may share it.
+  std::vector<std::shared_ptr<const host::KeptCommand>> commands;
+};
 
 namespace npukit::host {
 namespace {
@@ -79,13 +87,6 @@ void CheckDevice(uint32_t device) {
                 "there is no device " + to_string(device) + " among " + to_string(driver->options.devices));
 }
 
-std::byte* CheckRange(const npukit_allocation* allocation, uint64_t offset, uint64_t size) {
-  const uint64_t limit = allocation ? allocation->size : 0;
-  if (size <= limit && offset <= limit - size) return allocation ? allocation->data + offset : nullptr;
-  throw Failure(NPUKIT_INVALID, to_string(size) + " bytes at offset " + to_string(offset) + " leave an allocation of " +
-                                    to_string(limit));
-}
-
 void Report(uint32_t device, const npukit_fault& fault) {
   if (fault.kind == NPUKIT_NO_FAULT) return;
   std::lock_guard lock(driver->mutex);
@@ -118,17 +119,10 @@ void SynchronizeStream(npukit_stream* stream) {
   Await(moment);
 }
 
-void CopyBytes(std::byte* target, const std::byte* source, uint64_t size) {
-  constexpr uint64_t kChunk = 256 << 10;
-  driver->pool.Run(CeilDiv(size, kChunk), [&](uint64_t i) {
-    std::memcpy(target + i * kChunk, source + i * kChunk, std::min(kChunk, size - i * kChunk));
-  });
-}
-
 void Copy(npukit_stream* stream, void* target, const void* source, uint64_t size) {
   const auto task = [=, device = stream->device] {
     Perform(device, 0, [&] {
-      CopyBytes(static_cast<std::byte*>(target), static_cast<const std::byte*>(source), size);
+      CopyBytes(driver->pool, static_cast<std::byte*>(target), static_cast<const std::byte*>(source), size);
       return npukit_fault{};
     });
   };
@@ -177,27 +171,89 @@ void LaunchProgram(npukit_stream* stream, npukit_executable* handle, const npuki
   stream->Enqueue([run, copy, kept = *handle, words = std::move(words)] { run(*kept, copy); });
 }
 
-void LaunchKernel(npukit_stream* stream, npukit_plan* handle, const npukit_kernel_launch* launch) {
-  const Plan& plan = **handle;
-  for (const npukit_buffer& buffer : std::span(launch->buffers, plan.operands.size())) {
-    CheckRange(buffer.allocation, buffer.offset, buffer.extent);
-  }
-  CheckRange(launch->workspace.allocation, launch->workspace.offset, launch->workspace.extent);
-  plan.CheckLaunch(*launch, plan.workspace_size);
-  const auto run = [device = stream->device](const Plan& what, const npukit_kernel_launch& arguments) {
-    Perform(device, arguments.id, [&] {
-      what.Run(driver->pool, arguments);
-      return npukit_fault{};
-    });
-  };
-  if (TryInline(stream, plan.cost, [&] { run(plan, *launch); })) return;
+void Perform(uint32_t device, const Command& command) {
+  Perform(device, command.launch.id, [&] { return command.Run(driver->pool); });
+}
 
-  npukit_kernel_launch copy = *launch;
-  std::vector<int64_t> words;
-  words.reserve(plan.operands.size() * sizeof(npukit_buffer) / 8 + plan.scalar_count);
-  copy.buffers = Keep(words, launch->buffers, plan.operands.size());
-  copy.scalars = Keep(words, launch->scalars, plan.scalar_count);
-  stream->Enqueue([run, copy, kept = *handle, words = std::move(words)] { run(*kept, copy); });
+// `owner` holds the command's binding or plan.
+template <class Owner>
+void Submit(npukit_stream* stream, const Command& command, const Owner& owner) {
+  command.Check();
+  const uint32_t device = stream->device;
+  if (!TryInline(stream, command.Cost(), [&] { Perform(device, command); })) {
+    stream->Enqueue(
+        [device, kept = std::make_shared<KeptCommand>(command, owner)] { Perform(device, kept->command()); });
+  }
+}
+
+void LaunchKernel(npukit_stream* stream, npukit_plan* plan, const npukit_kernel_launch* launch) {
+  Submit(stream, {NPUKIT_COMMAND_KERNEL, nullptr, plan->get(), *launch}, *plan);
+}
+
+void BindProgram(npukit_executable* executable, const npukit_launch* layout, npukit_binding** out_binding,
+                 npukit_traits*) {
+  *out_binding = new npukit_binding{std::make_shared<Binding>(*executable, *layout)};
+}
+
+void LaunchBinding(npukit_stream* stream, npukit_binding* binding, const npukit_kernel_launch* launch) {
+  Submit(stream, {NPUKIT_COMMAND_BINDING, binding->get(), nullptr, *launch}, *binding);
+}
+
+void Fill(npukit_stream* stream, npukit_allocation* allocation, uint64_t offset, uint64_t size, uint32_t pattern,
+          uint32_t width) {
+  const npukit_buffer target = {allocation, offset, size, NPUKIT_WRITE, 0};
+  const npukit_scalar scalars[] = {{.i = pattern}, {.i = width}};
+  const npukit_kernel_launch launch = {sizeof launch, std::size(scalars), 0, &target, scalars, {}};
+  Submit(stream, {NPUKIT_COMMAND_FILL, nullptr, nullptr, launch}, nullptr);
+}
+
+std::shared_ptr<const KeptCommand> KeepChecked(const npukit_command& given) {
+  kit::DeclineUnless(given.kind <= NPUKIT_COMMAND_FILL, "unknown kind of command");
+  Command command = {npukit_command_kind(given.kind), nullptr, nullptr, *given.launch};
+  std::shared_ptr<const void> owner;
+  if (given.kind == NPUKIT_COMMAND_BINDING) {
+    command.binding = given.binding->get();
+    owner = *given.binding;
+  } else if (given.kind == NPUKIT_COMMAND_KERNEL) {
+    command.plan = given.plan->get();
+    owner = *given.plan;
+  }
+  command.Check();
+  return std::make_shared<KeptCommand>(command, std::move(owner));
+}
+
+void CreateGraph(uint32_t device, const npukit_command* commands, uint32_t count, npukit_graph** out_graph) {
+  CheckDevice(device);
+  auto graph = std::make_unique<npukit_graph>();
+  for (const npukit_command& command : std::span(commands, count)) {
+    graph->commands.push_back(KeepChecked(command));
+  }
+  *out_graph = graph.release();
+}
+
+void UpdateGraph(npukit_graph* graph, const npukit_command* commands, const uint32_t* changed, uint32_t change_count) {
+  for (const uint32_t place : std::span(changed, change_count)) {
+    graph->commands.at(place) = KeepChecked(commands[place]);
+  }
+}
+
+// Small commands run here, as they would one at a time. From the first large one on, the rest are one task.
+void LaunchGraph(npukit_stream* stream, npukit_graph* graph) {
+  const uint32_t device = stream->device;
+  const auto rest = std::ranges::find_if_not(graph->commands, [&](const auto& kept) {
+    return TryInline(stream, kept->command().Cost(), [&] { Perform(device, kept->command()); });
+  });
+  if (rest == graph->commands.end()) {
+    return;
+  }
+  stream->Enqueue([device, commands = std::vector(rest, graph->commands.end())] {
+    for (const auto& kept : commands) {
+      if (driver->timeline.closed()) {
+        return;
+      }
+      Perform(device, kept->command());
+    }
+  });
 }
 
 // As kit::Entry, but it fails once the driver has closed.
@@ -264,7 +320,9 @@ void Allocate(uint32_t device, uint64_t size, npukit_allocation** out_allocation
 }
 
 void Deallocate(npukit_allocation* allocation) {
-  Unmap(allocation->data, allocation->size);
+  if (!allocation->is_imported) {
+    Unmap(allocation->data, allocation->size);
+  }
   delete allocation;
 }
 
@@ -324,6 +382,9 @@ void CreateEvent(uint32_t device, npukit_event** out_event) {
   *out_event = new npukit_event;
 }
 
+// Reading the clock costs too little to leave out.
+void CreateEventWithFlags(uint32_t device, uint32_t, npukit_event** out_event) { CreateEvent(device, out_event); }
+
 void RecordEvent(npukit_stream* stream, npukit_event* event) { stream->Mark(event->Renew()); }
 void ArmEvent(npukit_event* event) { event->Renew(); }
 void SynchronizeEvent(npukit_event* event) { Await(event->Get()); }
@@ -370,11 +431,57 @@ void PrepareKernel(uint32_t device, const npukit_kernel* kernel, npukit_plan** o
   traits->workspace_size = (**out_plan)->workspace_size;
 }
 
+void QueryFreeMemory(uint32_t device, uint64_t* out_size) {
+  CheckDevice(device);
+  *out_size = std::min(driver->budget.Room(), driver->memory);
+}
+
+void NativeDevice(uint32_t device, int32_t* out_type, int32_t* out_id) {
+  constexpr int32_t kDLCPU = 1;
+  CheckDevice(device);
+  *out_type = kDLCPU;
+  *out_id = 0;
+}
+
+void NativeAddress(npukit_allocation* allocation, uint64_t* out_address) {
+  *out_address = reinterpret_cast<uintptr_t>(allocation->data);
+}
+
+void ImportMemory(uint32_t device, uint64_t address, uint64_t size, npukit_allocation** out_allocation,
+                  uint64_t* out_offset) {
+  CheckDevice(device);
+  *out_offset = address % kVectorBytes;
+  *out_allocation = new npukit_allocation{std::bit_cast<std::byte*>(address - *out_offset), *out_offset + size, true};
+}
+
 const void* GetExtension(const char* name) {
   static constexpr npukit_sharing kSharing = {sizeof kSharing, 0, Entry<AllocateShared>, Entry<OpenShared>};
   static constexpr npukit_timed_waits kTimedWaits = {sizeof kTimedWaits, 0, Entry<AwaitEvent>};
-  if (std::string_view(name) == "sharing") return &kSharing;
-  if (std::string_view(name) == "timed_waits") return &kTimedWaits;
+  static constexpr npukit_free_memory kFreeMemory = {sizeof kFreeMemory, 0, Entry<QueryFreeMemory>};
+  static constexpr npukit_fills kFills = {sizeof kFills, 0, Entry<Fill>};
+  static constexpr npukit_event_flags kEventFlags = {sizeof kEventFlags, 0, Entry<CreateEventWithFlags>};
+  static constexpr npukit_bindings kBindings = {sizeof kBindings, 0, Entry<BindProgram>, kit::Delete,
+                                                Entry<LaunchBinding>};
+  static constexpr npukit_graphs kGraphs = {sizeof kGraphs,    0, Entry<CreateGraph>, kit::Delete, Entry<UpdateGraph>,
+                                            Entry<LaunchGraph>};
+  // The CPU has no streams of its own.
+  static constexpr npukit_native_handles kNativeHandles = {sizeof kNativeHandles,
+                                                           0,
+                                                           Entry<NativeDevice>,
+                                                           Entry<NativeAddress>,
+                                                           Entry<ImportMemory>,
+                                                           nullptr,
+                                                           nullptr,
+                                                           nullptr};
+  static constexpr std::pair<std::string_view, const void*> kExtensions[] = {
+      {"sharing", &kSharing}, {"timed_waits", &kTimedWaits},      {"free_memory", &kFreeMemory},
+      {"fills", &kFills},     {"event_flags", &kEventFlags},      {"bindings", &kBindings},
+      {"graphs", &kGraphs},   {"native_handles", &kNativeHandles}};
+  for (const auto& [known, table] : kExtensions) {
+    if (known == name) {
+      return table;
+    }
+  }
   return nullptr;
 }
 

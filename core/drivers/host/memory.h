@@ -9,6 +9,7 @@
 struct npukit_allocation {
   std::byte* data;
   uint64_t size;
+  bool is_imported = false;  // Other software owns the memory.
 };
 
 namespace npukit::host {

@@ -104,6 +104,12 @@ uint64_t MemoryBudget::Available() const {
   return available;
 }
 
+uint64_t MemoryBudget::Room() {
+  const std::lock_guard lock(mutex_);
+  const uint64_t untouched = CountUntouched();
+  return Remainder(Available(), kHeadroom + untouched);
+}
+
 bool MemoryBudget::HasRoom(uint64_t size) {
   std::lock_guard lock(mutex_);
   if (size < kMostUnchecked - unchecked_) {

@@ -20,6 +20,8 @@ class MemoryBudget {
   // What could be touched now.
   uint64_t Available() const;
 
+  // The most for which HasRoom holds.
+  uint64_t Room();
   // Whether this much more could be touched, and all that is mapped already.
   bool HasRoom(uint64_t size);
   void Add(void* address, uint64_t size);

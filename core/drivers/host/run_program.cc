@@ -18,8 +18,8 @@ constexpr int64_t kShortestSegment = 128;
 
 class Launcher {
  public:
-  Launcher(Pool& pool, const ScheduledProgram& program, const npukit_launch& launch)
-      : pool_(pool), program_(program), launch_(launch), layout_(program, launch) {}
+  Launcher(Pool& pool, const ScheduledProgram& program, const Layout& layout, const npukit_launch& launch)
+      : pool_(pool), program_(program), launch_(launch), layout_(layout) {}
 
   npukit_fault Run() {
     const int64_t groups = layout_.groups;
@@ -96,7 +96,7 @@ class Launcher {
   Pool& pool_;
   const ScheduledProgram& program_;
   const npukit_launch& launch_;
-  const Layout layout_;
+  const Layout& layout_;
   int64_t segments_ = 1;
   SpinLock lock_;  // Guards the fault.
   npukit_fault fault_{};
@@ -112,7 +112,12 @@ double CostOf(const ScheduledProgram& program, const npukit_launch& launch) {
 }
 
 npukit_fault RunProgram(Pool& pool, const ScheduledProgram& program, const npukit_launch& launch) {
-  return Launcher(pool, program, launch).Run();
+  return RunProgram(pool, program, Layout(program, launch), launch);
+}
+
+npukit_fault RunProgram(Pool& pool, const ScheduledProgram& program, const Layout& layout,
+                        const npukit_launch& launch) {
+  return Launcher(pool, program, layout, launch).Run();
 }
 
 }  // namespace npukit::host

@@ -16,14 +16,19 @@ inline const npukit_driver& Driver() {
     uint32_t count;
     REQUIRE(table.open(&options, &count).code == NPUKIT_OK);
     std::atexit(table.close);
-    table.get_extension = nullptr;
+    table.get_extension = [](const char* name) {
+      return std::string_view(name) == "sharing" ? nullptr : npukit_get_driver()->get_extension(name);
+    };
     table.allocate = [](uint32_t device, uint64_t size, npukit_allocation** allocation, void** address) {
       if (size >> 40 || posix_memalign(address, kVectorBytes, size))
         return npukit_get_driver()->allocate(device, size, allocation, address);
       *allocation = new npukit_allocation{static_cast<std::byte*>(*address), size};
       return npukit_status{};
     };
-    table.deallocate = [](npukit_allocation* allocation) { std::free(allocation->data), delete allocation; };
+    table.deallocate = [](npukit_allocation* allocation) {
+      if (!allocation->is_imported) std::free(allocation->data);
+      delete allocation;
+    };
     return table;
   }();
   return driver;

@@ -104,7 +104,8 @@ class Arranger {
         widest = std::max(widest, vm::SizeOf(access.dtype));
       }
     }
-    int slots = std::min(kPackBytes / widest, routine_.most_points);
+    const bool are_rows = routine_.facts.uses_elements && &along == space.parallel.data();
+    int slots = std::min(kPackBytes / widest, are_rows ? routine_.most_rows : routine_.most_points);
     const auto divides = [&] { return along.size % slots == 0 || (may_cut_edge && along.size > slots); };
     while (slots > 1 && !(divides() && SuitsSlots(space, along, slots))) {
       slots /= 2;

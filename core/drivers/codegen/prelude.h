@@ -68,8 +68,8 @@ FUNCTION long power(long base, long exponent) {
 FUNCTION int philox(ulong seed, ulong offset, ulong index) {
   uint k0 = seed, k1 = seed >> 32, w0 = offset, w1 = offset >> 32, w2 = index >> 2, w3 = index >> 34;
   EACH(10) {
-    const ulong left = (ulong)0xD2511F53u * w0, right = (ulong)0xCD9E8D57u * w2;
-    w0 = right >> 32 ^ w1 ^ k0, w1 = right, w2 = left >> 32 ^ w3 ^ k1, w3 = left;
+    const uint left = mul_hi(0xD2511F53u, w0) ^ w3 ^ k1, right = mul_hi(0xCD9E8D57u, w2) ^ w1 ^ k0;
+    w1 = 0xCD9E8D57u * w2, w3 = 0xD2511F53u * w0, w0 = right, w2 = left;
     k0 += 0x9E3779B9u, k1 += 0xBB67AE85u;
   }
   return index & 2 ? (index & 1 ? w3 : w2) : (index & 1 ? w1 : w0);

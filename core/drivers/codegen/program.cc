@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/drivers/kit/programs.h"
+#include "core/vm/common_subexpressions.h"
 #include "core/vm/lowering.h"
 
 namespace npukit::codegen {
@@ -45,8 +46,11 @@ Program::Program(const npukit_program& program, const Target& target, Compiler c
   kit::CheckProgram(given_);
   vm::Builder expanded(vm::Builder::kLargestCapacity);
   vm::ExpandCompoundReductions(given_, expanded);
+  // A variance needs the sum that the program has for its mean, too.
+  vm::Builder unique(vm::Builder::kLargestCapacity);
+  vm::EliminateCommonSubexpressions(expanded.program(), unique);
   vm::Builder live(vm::Builder::kLargestCapacity);
-  vm::EliminateDeadCode(expanded.program(), live);
+  vm::EliminateDeadCode(unique.program(), live);
   whole_ = std::make_unique<Routine>(live.program());
   // Besides the buffers, a kernel takes its words and the record of a fault.
   kit::DeclineUnless(sizeof(int64_t) * (2 + whole_->origins.buffers.size()) <= target.most_argument_bytes,

@@ -25,6 +25,7 @@ class Routine {
   const vm::ProgramFacts facts;
   std::vector<vm::Instruction> accesses;
   int most_points = 1;  // That a thread may work on at once, for the sake of registers and of compile time.
+  int most_rows = 1;    // Likewise, if it keeps the totals of several rows.
   bool has_several_passes = false;
 };
 

@@ -11,6 +11,7 @@ COMPONENTS = {"npukit.amp", "npukit.distributed", "npukit.inductor"}
 # Each package's folder, and what it may import of torch and of our other packages.
 PACKAGES = {
     "_npukit": ("core/_npukit", set()),
+    "_npukit_cuda": ("core/drivers/cuda/_npukit_cuda", set()),
     "_npukit_opencl": ("core/drivers/opencl/_npukit_opencl", set()),
     "npukit": ("core/npukit", {"torch", "_npukit"}),
     "_npukit_torch": ("core/_npukit_torch", {"torch", *CORE}),

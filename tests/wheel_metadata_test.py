@@ -23,6 +23,7 @@ WHEELS = {
     "npukit_bench": (f"py3-none-{PLATFORM}", set()),
     "npukit_compat": ("py3-none-any", set()),
     "npukit_core": (f"{PYTHON}-{PYTHON}-{PLATFORM}", CORE_NOTICES),
+    "npukit_cuda": (f"py3-none-{PLATFORM}", {"xxhash"}),
     "npukit_distributed": (f"{PYTHON}-{PYTHON}-{PLATFORM}", {"pybind11", "torch"}),
     "npukit_inductor": ("py3-none-any", set()),
     "npukit_opencl": (f"py3-none-{PLATFORM}", {"clblast", "xxhash"}),

@@ -26,6 +26,8 @@ def missing() -> dict[str, str]:
     gpus = [*Path("/dev").glob("nvidia[0-9]*"), *Path("/dev/dri").glob("renderD*")]
     if not gpus or not any(Path("/etc/OpenCL/vendors").glob("*.icd")):
         reasons["hw-gpu"] = "there is no GPU with an OpenCL driver"
+    if not any(Path("/dev").glob("nvidia[0-9]*")):
+        reasons["hw-cuda"] = "there is no NVIDIA GPU"
     if not _can_join_namespaces():
         reasons["hw-namespaces"] = "network namespaces need root, and the commands unshare and ip"
     return reasons

@@ -15,13 +15,18 @@ using kit::Failure;
 #define NPUKIT_CUDA_FUNCTIONS(F) \
   F(Init) F(DriverGetVersion) F(GetErrorName) F(GetErrorString) \
   F(DeviceGetCount) F(DeviceGet) F(DeviceGetName) F(DeviceGetAttribute) F(DeviceTotalMem) \
-  F(DevicePrimaryCtxRetain) F(CtxGetCurrent) F(CtxPushCurrent) F(CtxPopCurrent) F(CtxGetStreamPriorityRange) \
+  F(DevicePrimaryCtxRetain) F(CtxGetCurrent) F(CtxPushCurrent) F(CtxPopCurrent) \
   F(MemAlloc) F(MemFree) F(MemGetInfo) F(MemHostAlloc) F(MemFreeHost) F(MemHostGetDevicePointer) \
   F(MemcpyHtoDAsync) F(MemcpyDtoHAsync) F(MemcpyDtoDAsync) F(MemcpyPeerAsync) \
   F(MemsetD8Async) F(MemsetD16Async) F(MemsetD32Async) \
   F(StreamCreateWithPriority) F(StreamDestroy) F(StreamQuery) F(StreamSynchronize) F(StreamWaitEvent) \
   F(EventCreate) F(EventDestroy) F(EventRecord) F(EventQuery) F(EventSynchronize) F(EventElapsedTime) \
-  F(ModuleLoadData) F(ModuleGetFunction) F(FuncGetAttribute) F(FuncSetAttribute) F(LaunchKernel)
+  F(ModuleLoadData) F(ModuleGetFunction) F(FuncGetAttribute) F(FuncSetAttribute) F(LaunchKernel) \
+  F(DeviceCanAccessPeer) F(CtxEnablePeerAccess) F(PointerGetAttributes) \
+  F(StreamBeginCapture) F(StreamEndCapture) F(StreamGetCaptureInfo) \
+  F(GraphInstantiateWithFlags) F(GraphLaunch) F(GraphDestroy) F(GraphExecDestroy) F(GraphGetNodes) F(GraphNodeGetType) \
+  F(GraphKernelNodeGetParams) F(GraphMemcpyNodeGetParams) F(GraphMemsetNodeGetParams) \
+  F(GraphExecKernelNodeSetParams) F(GraphExecMemcpyNodeSetParams) F(GraphExecMemsetNodeSetParams)
 // clang-format on
 
 struct Api {
@@ -33,8 +38,11 @@ struct Api {
 
 extern Api cu;
 
-// Fills in `cu`. It does not initialise CUDA.
+// Fills in `cu`, and initialises CUDA.
 void LoadApi();
+
+// CUDA does not work in a process that was forked after LoadApi.
+void RefuseForkedChild();
 
 // Throws the Failure that `result` stands for. An error that ruins the context is NPUKIT_DEVICE_LOST.
 [[noreturn]] void Fail(CUresult result, const char* action);

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <atomic>
-#include <deque>
 #include <mutex>
+#include <new>
 
 #include "core/drivers/cuda/api.h"
 
@@ -34,11 +34,15 @@ class Device {
 class ContextScope {
  public:
   explicit ContextScope(const Device& device);
+  // For a destructor: if CUDA refuses, so will it refuse the calls in the scope.
+  ContextScope(const Device& device, std::nothrow_t) noexcept;
   ContextScope(const ContextScope&) = delete;
   ContextScope& operator=(const ContextScope&) = delete;
   ~ContextScope();
 
  private:
+  CUresult Enter(CUcontext context) noexcept;
+
   bool pushed_ = false;
 };
 

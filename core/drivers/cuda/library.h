@@ -16,13 +16,15 @@ struct LibrarySpec {
   const char* title;
   std::span<const LibraryFile> files;  // The preferred one comes first.
   const char* advice;                  // A sentence that says what to install.
+  bool is_required = false;
 };
 
 // It stays loaded until the process ends.
 class Library {
  public:
   // Takes a file that the process has loaded already, else one in NVIDIA's wheels, else the system's. If
-  // NPUKIT_CUDA_PATH names folders, it looks in those alone. Fails with NPUKIT_DECLINED, giving the advice.
+  // NPUKIT_CUDA_PATH names folders, it looks in those alone. If there is none it fails with the advice. Unless the
+  // library is required, that is NPUKIT_DECLINED, and the advice is also printed, once.
   Library(const LibrarySpec& spec, int driver_version);
 
   // Null if this version lacks it.
@@ -30,7 +32,7 @@ class Library {
   void BindOptional(Function*& function, const char* symbol) const {
     function = reinterpret_cast<Function*>(Find(symbol));
   }
-  // Fails with NPUKIT_DECLINED if this version lacks it.
+  // Fails in the same way if this version lacks it.
   template <class Function>
   void Bind(Function*& function, const char* symbol) const {
     function = reinterpret_cast<Function*>(Require(symbol));
@@ -41,8 +43,9 @@ class Library {
  private:
   void* Find(const char* symbol) const;
   void* Require(const char* symbol) const;
+  [[noreturn]] void Refuse(const std::string& cause) const;
 
-  const char* advice_;
+  LibrarySpec spec_;
   void* handle_ = nullptr;
   std::string path_;
 };

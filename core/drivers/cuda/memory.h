@@ -1,5 +1,7 @@
 #pragma once
 
+#include <memory>
+
 #include "core/drivers/cuda/device.h"
 
 namespace npukit::cuda {
@@ -37,3 +39,10 @@ inline void* PointerOf(const Device& device, const npukit_buffer& buffer) {
 }
 
 }  // namespace npukit::cuda
+
+struct npukit_allocation {
+  const npukit::cuda::Device& device;
+  CUdeviceptr address;
+  uint64_t size;
+  std::unique_ptr<npukit::cuda::DeviceMemory> memory;  // Null if other software owns it.
+};

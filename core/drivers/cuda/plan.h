@@ -6,8 +6,8 @@
 
 namespace npukit::cuda {
 
-// A named kernel, planned for its operands. The driver keeps it alive until its launches have finished and no graph
-// holds one, so the work that it submits may point to it. It is made, launched and destroyed with its context current.
+// A named kernel, planned for its operands. The driver keeps it alive until its launches have finished, so the
+// work that it submits may point to it. It is made, launched and destroyed with its device's context current.
 class Plan {
  public:
   virtual ~Plan() = default;

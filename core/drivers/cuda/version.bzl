@@ -1,0 +1,3 @@
+"""The version of npukit-cuda."""
+
+VERSION = "0.1.0"

@@ -3,6 +3,7 @@
 #include <cstring>
 #include <string_view>
 
+#include "core/drivers/cuda/compiled_program.h"
 #include "core/drivers/cuda/copies.h"
 #include "core/drivers/cuda/event.h"
 #include "core/drivers/cuda/graph.h"
@@ -17,6 +18,12 @@ struct npukit_stream : cuda::Stream {
 };
 struct npukit_event : cuda::Event {
   using Event::Event;
+};
+struct npukit_executable : cuda::CompiledProgram {
+  using CompiledProgram::CompiledProgram;
+};
+struct npukit_binding : npukit::codegen::Binding {
+  const cuda::CompiledProgram& program;
 };
 struct npukit_plan {
   cuda::Activity& activity;
@@ -195,6 +202,31 @@ void AwaitEvent(npukit_event* event, uint64_t nanoseconds) {
   FailIfWaitsHaveEnded();
 }
 
+// Programs
+
+void LoadProgram(uint32_t device, const npukit_program* program, npukit_executable** out_executable,
+                 npukit_traits* traits) {
+  *out_executable = new npukit_executable(DeviceAt(device), *program);
+  traits->nondeterministic = (*out_executable)->facts().write_order_matters;
+}
+
+void LaunchProgram(npukit_stream* stream, npukit_executable* executable, const npukit_launch* launch) {
+  const Stream::Turn turn(*stream);
+  executable->Launch(*stream, *launch);
+}
+
+void BindProgram(npukit_executable* executable, const npukit_launch* layout, npukit_binding** out_binding,
+                 npukit_traits* traits) {
+  *out_binding = new npukit_binding{executable->Bind(*layout), *executable};
+  traits->nondeterministic = executable->facts().write_order_matters;
+  traits->workspace_size = (*out_binding)->workspace_size;
+}
+
+void LaunchBinding(Stream* stream, npukit_binding* binding, const npukit_kernel_launch* launch) {
+  const Stream::Turn turn(*stream);
+  binding->program.Launch(*stream, *binding, *launch);
+}
+
 // Named kernels
 
 void PrepareKernel(uint32_t device, const npukit_kernel* kernel, npukit_plan** out_plan, npukit_traits* traits) {
@@ -224,6 +256,7 @@ void LaunchKernel(Stream* stream, npukit_plan* plan, const npukit_kernel_launch*
 void SubmitCommand(Stream& stream, const npukit_command& command) {
   const npukit_kernel_launch& launch = *command.launch;
   switch (command.kind) {
+    case NPUKIT_COMMAND_BINDING: return LaunchBinding(&stream, command.binding, &launch);
     case NPUKIT_COMMAND_KERNEL: return LaunchKernel(&stream, command.plan, &launch);
     case NPUKIT_COMMAND_COPY: return Copy(stream, launch.buffers[0], launch.buffers[1]);
     case NPUKIT_COMMAND_FILL: return Fill(stream, launch.buffers[0], launch.scalars[0].i, launch.scalars[1].i);
@@ -272,6 +305,14 @@ constexpr npukit_free_memory kFreeMemory = {sizeof kFreeMemory, 0, Entry<QueryFr
 constexpr npukit_fills kFills = {sizeof kFills, 0, Entry<FillRange>};
 constexpr npukit_event_flags kEventFlags = {sizeof kEventFlags, 0, Entry<CreateEventWithFlags>};
 
+constexpr npukit_bindings kBindings = {
+    .struct_size = sizeof kBindings,
+    .reserved = 0,
+    .bind_program = Entry<BindProgram>,
+    .unbind_program = kit::Delete,
+    .launch_binding = Entry<LaunchBinding>,
+};
+
 constexpr npukit_graphs kGraphs = {
     .struct_size = sizeof kGraphs,
     .reserved = 0,
@@ -293,9 +334,9 @@ constexpr npukit_native_handles kNativeHandles = {
 };
 
 constexpr std::pair<std::string_view, const void*> kExtensions[] = {
-    {"event_flags", &kEventFlags},       {"fills", &kFills},
-    {"free_memory", &kFreeMemory},       {"graphs", &kGraphs},
-    {"native_handles", &kNativeHandles}, {"timed_waits", &kTimedWaits},
+    {"bindings", &kBindings},      {"event_flags", &kEventFlags}, {"fills", &kFills},
+    {"free_memory", &kFreeMemory}, {"graphs", &kGraphs},          {"native_handles", &kNativeHandles},
+    {"timed_waits", &kTimedWaits},
 };
 
 const void* GetExtension(const char* name) {
@@ -336,9 +377,9 @@ constexpr npukit_driver kTable = {
     .event_time = Entry<EventTime>,
     .get_extension = GetExtension,
     .take_fault = Entry<TakeFault>,
-    .load_program = nullptr,
-    .unload_program = nullptr,
-    .launch_program = nullptr,
+    .load_program = Entry<LoadProgram>,
+    .unload_program = kit::Delete,
+    .launch_program = Entry<LaunchProgram>,
     .prepare_kernel = Entry<PrepareKernel>,
     .destroy_plan = DestroyPlan,
     .launch_kernel = Entry<LaunchKernel>,

@@ -1,4 +1,5 @@
-// The conformance suite's checks of tier 0, with no Python, so that the sanitizers can watch the driver's threads.
+// The conformance suite's checks of tier 0 and of the extensions, with no Python, so that the sanitizers can watch the
+// driver's threads.
 #include <dlfcn.h>
 #include <doctest/doctest.h>
 
@@ -7,7 +8,7 @@
 namespace npukit::conformance {
 namespace {
 
-TEST_CASE("tier 0") {
+TEST_CASE("tier 0 and the extensions") {
   void* library = dlopen("core/drivers/cuda/_npukit_cuda/libnpukit_cuda.so", RTLD_NOW);
   REQUIRE_MESSAGE(library, dlerror());
   const npukit_driver& driver = *reinterpret_cast<decltype(&npukit_get_driver)>(dlsym(library, "npukit_get_driver"))();
@@ -15,7 +16,8 @@ TEST_CASE("tier 0") {
   uint32_t count = 0;
   ExpectCode(NPUKIT_OK, driver.open(&options, &count), "open");
   for (const Check& check : AllChecks()) {
-    if (check.tier == 0 && check.name != "memory.sharing") {
+    const bool is_extension = check.name.starts_with("additions.") && check.tier < 2;
+    if ((check.tier == 0 && check.name != "memory.sharing") || is_extension) {
       const Verdict verdict = Run(check, driver, {.devices = count});
       CHECK_MESSAGE(verdict.outcome == "passed", check.name << ": " << verdict.text);
     }

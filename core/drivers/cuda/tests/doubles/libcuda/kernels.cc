@@ -32,10 +32,11 @@ struct CUmod_st {
 namespace npukit::cuda::doubles {
 namespace {
 
-constexpr size_t kMostParameterBytes = 4096;  // Only newer drivers take more.
 constexpr size_t kGreatestParameterAlignment = 64;
 
 CUfunc_st& library_function = *new CUfunc_st;
+
+size_t MostParameterBytes() { return TheSettings().version >= 12010 ? 32764 : 4096; }
 
 void CheckGeometry(const CUDA_KERNEL_NODE_PARAMS& launch, const CUfunc_st& function) {
   const auto within = [](unsigned size, unsigned most) { return size >= 1 && size <= most; };
@@ -112,7 +113,7 @@ KernelLaunch::KernelLaunch(const CUDA_KERNEL_NODE_PARAMS& parameters) {
     offsets.push_back((size + kernel.alignments[i] - 1) / kernel.alignments[i] * kernel.alignments[i]);
     size = offsets.back() + kernel.sizes[i];
   }
-  Require(size <= kMostParameterBytes, CUDA_ERROR_INVALID_VALUE, "the parameters have more than 4096 bytes");
+  Require(size <= MostParameterBytes(), CUDA_ERROR_INVALID_VALUE, "the parameters have too many bytes");
   arguments_ = std::make_shared<Arguments>();
   arguments_->values.resize(size + kGreatestParameterAlignment);
   std::byte* start = arguments_->values.data();

@@ -126,8 +126,10 @@ void Push(CUstream_st& stream, Task task) {
   if (engine.busy.empty()) {
     engine.wakes_thread.notify_one();
   }
-  std::erase(engine.busy, &stream);
-  engine.busy.push_back(&stream);
+  if (task.work || stream.tasks.empty()) {
+    std::erase(engine.busy, &stream);
+    engine.busy.push_back(&stream);
+  }
   const bool is_full = stream.tasks.size() >= kLongestQueue && task.work;
   stream.tasks.push_back(std::move(task));
   if (is_full) {

@@ -34,7 +34,8 @@ constexpr int kArchitectures[] = {75, 80, 86, 89, 90, 100, 120};
 constexpr char kCompileFlags[] =
     "-std=c++17 -O1 -shared -fPIC -nostdlib -fvisibility=hidden -fno-exceptions -fno-rtti -fno-threadsafe-statics "
     "-fno-asynchronous-unwind-tables -fno-gnu-unique -fno-use-linker-plugin -fno-zero-initialized-in-bss "
-    "-fno-strict-aliasing -fno-math-errno -ffp-contract=off -mpopcnt -fsanitize=alignment -fno-sanitize-recover=all";
+    "-fno-strict-aliasing -fno-math-errno -ffp-contract=off -mpopcnt -fsanitize=alignment -fno-sanitize-recover=all "
+    "-lgcc";
 
 std::string Contents(const fs::path& path) {
   std::ostringstream contents;

@@ -2,7 +2,9 @@
 #include <initializer_list>
 
 #include "core/abi/named_kernels.h"
+#include "core/drivers/cuda/matmul/matmul.h"
 #include "core/drivers/cuda/plan.h"
+#include "core/drivers/cuda/sort/sort.h"
 
 namespace npukit::cuda {
 namespace {
@@ -12,7 +14,10 @@ struct NamedKernel {
   std::unique_ptr<Plan> (*plan)(const Device& device, const npukit_kernel& kernel);
 };
 
-const std::initializer_list<NamedKernel> kNamedKernels = {};
+const std::initializer_list<NamedKernel> kNamedKernels = {
+    {&kernels::Matmul::kSchema, PlanMatmul},
+    {&kernels::Sort::kSchema, PlanSort},
+};
 
 }  // namespace
 

@@ -3,6 +3,7 @@
 DOUBLES = [
     "//core/drivers/cuda/tests/doubles:libcuda",
     "//core/drivers/cuda/tests/doubles:nvrtc",
+    "//core/drivers/cuda/tests/doubles/cublas",
 ]
 
 ON_DOUBLES = {"NPUKIT_CUDA_PATH": ":".join({Label(double).package: None for double in DOUBLES})}

@@ -12,16 +12,11 @@ constexpr LibraryFile kFiles[] = {
     {"libcublasLt.so.12", "cublas/lib", 12000},
 };
 
-constexpr LibrarySpec kSpec = {
-    .title = "cuBLASLt",
-    .files = kFiles,
-    .advice =
-        "Matrix products are much slower without it. "
-        "Run `pip install nvidia-cublas` for CUDA 13, or `pip install nvidia-cublas-cu12` for CUDA 12.",
-};
-
 Cublas Load() {
-  const Library library(kSpec, cu.version);
+  const char* advice = cu.version >= kFiles[0].least_driver_version
+                           ? "Matrix products are much slower without it. Run `pip install 'nvidia-cublas>=13,<14'`."
+                           : "Matrix products are much slower without it. Run `pip install nvidia-cublas-cu12`.";
+  const Library library({.title = "cuBLASLt", .files = kFiles, .advice = advice}, cu.version);
   Cublas functions{};
 #define NPUKIT_BIND(name) library.Bind(functions.name, NPUKIT_CUDA_SYMBOL(cublasLt##name));
   NPUKIT_CUBLAS_FUNCTIONS(NPUKIT_BIND)

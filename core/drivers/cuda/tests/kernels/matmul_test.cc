@@ -314,6 +314,19 @@ TEST_CASE("a launch waits behind an armed event") {
   product.Compare(product.out);
 }
 
+TEST_CASE("a graph replays a product, and takes new operands") {
+  Random random(9);
+  Product first(NPUKIT_FLOAT32, 1, 8, 16, 300);
+  first.bias = WithStrides(first.out, {0, 0, 1});
+  first.attributes.epilogue = NPUKIT_EPILOGUE_RELU;
+  Product second = first;
+  first.Fill(random);
+  second.Fill(random);
+  first.Plan().RunInGraph(first.tensors(), second.tensors());
+  first.Compare(first.out);
+  second.Compare(second.out);
+}
+
 TEST_CASE("what cuBLASLt cannot multiply is declined, and a wrong request is refused") {
   CHECK(Product(NPUKIT_INT32, 1, 2, 2, 2).Plan().code == NPUKIT_DECLINED);
 

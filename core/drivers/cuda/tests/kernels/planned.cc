@@ -120,8 +120,12 @@ Planned::Run::Run(const Planned& planned, const Tensors& tensors)
   }
 }
 
+npukit_kernel_launch Planned::Run::arguments() const {
+  return {sizeof(npukit_kernel_launch), 0, 1, buffers.data(), nullptr, workspace};
+}
+
 npukit_status Planned::Run::Launch(npukit_stream* stream) const {
-  const npukit_kernel_launch launch = {sizeof launch, 0, 1, buffers.data(), nullptr, workspace};
+  const npukit_kernel_launch launch = arguments();
   return TheSession().driver.launch_kernel(stream, planned_.plan_.get(), &launch);
 }
 
@@ -143,6 +147,26 @@ void Planned::RunOnce(const Tensors& tensors) const {
   const Run run(*this, tensors);
   ExpectCode(NPUKIT_OK, run.Launch(TheSession().stream.get()), "launch_kernel");
   run.Finish();
+}
+
+void Planned::RunInGraph(const Tensors& first, const Tensors& second) const {
+  const Session& session = TheSession();
+  const auto& graphs = *static_cast<const npukit_graphs*>(session.driver.get_extension("graphs"));
+  const Run first_run(*this, first);
+  const Run second_run(*this, second);
+  npukit_kernel_launch launch = first_run.arguments();
+  const npukit_command command = {NPUKIT_COMMAND_KERNEL, 0, nullptr, plan_.get(), &launch};
+  npukit_graph* made = nullptr;
+  ExpectCode(NPUKIT_OK, graphs.create_graph(0, &command, 1, &made), "create_graph");
+  const std::shared_ptr<npukit_graph> graph(made, graphs.destroy_graph);
+  ExpectCode(NPUKIT_OK, graphs.launch_graph(session.stream.get(), made), "launch_graph");
+
+  launch = second_run.arguments();
+  const uint32_t changed = 0;
+  ExpectCode(NPUKIT_OK, graphs.update_graph(made, &command, &changed, 1), "update_graph");
+  ExpectCode(NPUKIT_OK, graphs.launch_graph(session.stream.get(), made), "launch_graph");
+  first_run.Finish();
+  second_run.Finish();
 }
 
 }  // namespace npukit::cuda::tests

@@ -44,6 +44,7 @@ class Planned {
    public:
     Run(const Planned& planned, const Tensors& tensors);
 
+    npukit_kernel_launch arguments() const;
     npukit_status Launch(npukit_stream* stream) const;
     // Waits for the session's stream, checks all that must not have changed, and copies the outputs to their tensors.
     void Finish() const;
@@ -60,6 +61,8 @@ class Planned {
 
   // Requires that the plan was made and that its launch succeeds.
   void RunOnce(const Tensors& tensors) const;
+  // Replays a graph that was made for the first operands, then updates it to the second and replays it again.
+  void RunInGraph(const Tensors& first, const Tensors& second) const;
 
   npukit_code code = NPUKIT_OK;
   std::string message;

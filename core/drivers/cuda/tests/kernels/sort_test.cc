@@ -65,10 +65,7 @@ Numbers ReferenceOrder(const Tensor& input, int64_t row, bool descending) {
 }
 
 // The values must be the input's own bits, so that zeros keep their signs.
-void CheckSort(Tensor& values, Tensor& indices, Tensor& input, bool descending) {
-  const Tensors tensors = {&values, &indices, &input};
-  INFO(Describe(tensors), "\ndescending: ", descending);
-  Planned(kernels::Request(kernels::Sort{}, {.descending = descending}), tensors).RunOnce(tensors);
+void Compare(const Tensor& values, const Tensor& indices, const Tensor& input, bool descending) {
   const int size = vm::SizeOf(input.dtype);
   for (int64_t row = 0; row < input.sizes[0]; ++row) {
     const Numbers order = ReferenceOrder(input, row, descending);
@@ -81,6 +78,13 @@ void CheckSort(Tensor& values, Tensor& indices, Tensor& input, bool descending) 
       }
     }
   }
+}
+
+void CheckSort(Tensor& values, Tensor& indices, Tensor& input, bool descending) {
+  const Tensors tensors = {&values, &indices, &input};
+  INFO(Describe(tensors), "\ndescending: ", descending);
+  Planned(kernels::Request(kernels::Sort{}, {.descending = descending}), tensors).RunOnce(tensors);
+  Compare(values, indices, input, descending);
 }
 
 void CheckDense(DType dtype, const Shape& shape, Contents contents, bool descending) {
@@ -167,6 +171,20 @@ TEST_CASE("a block of the radix sort takes several tiles, and a row has many blo
   const int64_t blocks = 16 * int64_t{TheSession().info.compute_units};
   const int64_t length = blocks * kRadixTile + 1000;
   CheckDense(NPUKIT_INT16, {1, length, length}, Contents::kAnyBits, false);
+}
+
+TEST_CASE("a graph replays a sort of several launches, and takes new operands") {
+  Random random(6);
+  for (const int64_t kept : {10, 5000}) {
+    std::vector<Tensor> first = {{NPUKIT_FLOAT32, {1, kept}}, {NPUKIT_INT64, {1, kept}}, {NPUKIT_FLOAT32, {1, 5000}}};
+    std::vector<Tensor> second = first;
+    Fill(first[2], Contents::kAnyBits, random);
+    Fill(second[2], Contents::kAnyBits, random);
+    const Tensors tensors = {&first[0], &first[1], &first[2]};
+    Planned(kernels::Request(kernels::Sort{}, {}), tensors).RunInGraph(tensors, {&second[0], &second[1], &second[2]});
+    Compare(first[0], first[1], first[2], false);
+    Compare(second[0], second[1], second[2], false);
+  }
 }
 
 TEST_CASE("top-k needs little workspace, and a full sort as much as one copy") {

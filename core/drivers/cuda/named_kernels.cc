@@ -2,6 +2,8 @@
 #include <initializer_list>
 
 #include "core/abi/named_kernels.h"
+#include "core/drivers/cuda/dnn/attention.h"
+#include "core/drivers/cuda/dnn/convolution.h"
 #include "core/drivers/cuda/matmul/matmul.h"
 #include "core/drivers/cuda/plan.h"
 #include "core/drivers/cuda/sort/sort.h"
@@ -16,6 +18,14 @@ struct NamedKernel {
 
 const std::initializer_list<NamedKernel> kNamedKernels = {
     {&kernels::Matmul::kSchema, PlanMatmul},
+    {&kernels::Convolution::kSchema, PlanConvolution},
+    {&kernels::ConvolutionWithEpilogue::kSchema, PlanConvolutionWithEpilogue},
+    {&kernels::ConvolutionBackwardInput::kSchema, PlanConvolutionBackwardInput},
+    {&kernels::ConvolutionBackwardWeight::kSchema, PlanConvolutionBackwardWeight},
+    {&kernels::Attention::kSchema, PlanAttention},
+    {&kernels::AttentionBackward::kSchema, PlanAttentionBackward},
+    {&kernels::AttentionV2::kSchema, PlanAttentionV2},
+    {&kernels::AttentionBackwardV2::kSchema, PlanAttentionBackwardV2},
     {&kernels::Sort::kSchema, PlanSort},
 };
 

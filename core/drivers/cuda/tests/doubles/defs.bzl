@@ -4,6 +4,7 @@ DOUBLES = [
     "//core/drivers/cuda/tests/doubles:libcuda",
     "//core/drivers/cuda/tests/doubles:nvrtc",
     "//core/drivers/cuda/tests/doubles/cublas",
+    "//core/drivers/cuda/tests/doubles/cudnn",
 ]
 
 ON_DOUBLES = {"NPUKIT_CUDA_PATH": ":".join({Label(double).package: None for double in DOUBLES})}

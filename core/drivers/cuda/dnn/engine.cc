@@ -128,7 +128,7 @@ class Engine {
   Graph graph_;
   std::optional<Descriptor> configuration_;
   std::optional<Descriptor> plan_;
-  std::string refusal_ = "cuDNN has no engine for this that is precise enough";
+  std::string refusal_ = "cuDNN has no suitable engine for these operands";
 };
 
 }  // namespace

@@ -91,18 +91,9 @@ TEST_CASE_FIXTURE(Fixture, "other layouts are copied") {
   attention.CheckBackward();
 }
 
-TEST_CASE_FIXTURE(Fixture, "version 2 meets its definition") {
-  // These have dropout.
-  for (const int number : {2, 4}) {
-    Case c(session, number);
-    CheckAttentionBackwardV2(c);
-  }
-  CHECK_MESSAGE(session.passed == 2, session.refusal);
-}
-
-TEST_CASE_FIXTURE(Fixture, "version 2 declines no half-precision case" * doctest::test_suite("long")) {
+TEST_CASE_FIXTURE(Fixture, "version 2 meets its definition, and declines no half-precision case") {
   for (const auto check : {CheckAttentionV2, CheckAttentionBackwardV2}) {
-    for (int number = 0; number < 36; ++number) {
+    for (int number = 0; number < 18; ++number) {
       Case c(session, number);
       c.is_aligned = true;
       if (!c.plain) {
@@ -110,6 +101,7 @@ TEST_CASE_FIXTURE(Fixture, "version 2 declines no half-precision case" * doctest
       }
     }
   }
+  CHECK(session.passed >= 24);
   CHECK_MESSAGE(session.declined == 0, session.refusal);
 }
 

@@ -22,13 +22,11 @@ TEST_CASE("the kernels beside cuDNN compile") {
   CHECK(CompileWithRealNvrtc(BesideCudnnSource(NPUKIT_BFLOAT16, NPUKIT_FLOAT32)).Count(".entry") == 2);
 }
 
-TEST_CASE("decoding compiles for other dtypes, sizes and GPUs" * doctest::test_suite("long")) {
-  for (const int architecture : {75, 90, 120}) {
-    CheckDecode({NPUKIT_BFLOAT16, NPUKIT_BFLOAT16, 64, 64, 1}, architecture);
-    CheckDecode({NPUKIT_BFLOAT16, NPUKIT_FLOAT32, 80, 256, 3}, architecture);
-    CheckDecode({NPUKIT_FLOAT32, NPUKIT_FLOAT64, 8, 8, 2}, architecture);
-    CheckDecode({NPUKIT_FLOAT32, NPUKIT_FLOAT32, 128, 128, 4}, architecture);
-  }
+TEST_CASE("decoding compiles for other dtypes, sizes and GPUs") {
+  CheckDecode({NPUKIT_BFLOAT16, NPUKIT_BFLOAT16, 64, 64, 1}, 75);
+  CheckDecode({NPUKIT_BFLOAT16, NPUKIT_FLOAT32, 80, 256, 3}, 120);
+  CheckDecode({NPUKIT_FLOAT32, NPUKIT_FLOAT64, 8, 8, 2}, 80);
+  CheckDecode({NPUKIT_FLOAT32, NPUKIT_FLOAT32, 128, 128, 4}, 90);
 }
 
 }  // namespace

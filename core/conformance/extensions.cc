@@ -1,8 +1,6 @@
 // Free memory, fills, event flags and native handles, and the structs of an older runtime.
-#include <sys/mman.h>
-#include <unistd.h>
-
-#include <cstring>
+#include <algorithm>
+#include <span>
 
 #include "core/abi/kernel_request.h"
 #include "core/conformance/checks.h"
@@ -144,25 +142,24 @@ void NativeStreams(Session& session) {
   });
 }
 
-// A struct as it was first released, right before a page that cannot be touched.
+// A struct as it was first released. What follows is no address, and shows a write. It is not a page that cannot be
+// touched, since a compiler may load a field before it has compared `struct_size`.
 template <class Struct>
-std::shared_ptr<Struct> Shortened(Struct whole, uint32_t size) {
-  const size_t page = sysconf(_SC_PAGESIZE);
-  void* pages = mmap(nullptr, 2 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  Expect(pages != MAP_FAILED, "the suite has run out of memory");
-  std::byte* end = static_cast<std::byte*>(pages) + page;
-  mprotect(end, page, PROT_NONE);
+Struct Shortened(Struct whole, uint32_t size) {
+  constexpr std::byte kRubbish{0xA5};
   whole.struct_size = size;
-  std::memcpy(end - size, &whole, size);
-  return {reinterpret_cast<Struct*>(end - size), [pages, page](Struct*) { munmap(pages, 2 * page); }};
+  std::ranges::fill(std::as_writable_bytes(std::span(&whole, 1)).subspan(size), kRubbish);
+  return whole;
 }
 
 void OlderStructs(Session& session) {
   const npukit_driver& driver = session.driver;
   session.options.announce("describe_device with the struct_size of the first release");
-  const auto info = Shortened(npukit_device_info{}, offsetof(npukit_device_info, wants_alignments));
-  CALL(describe_device, 0, info.get());
-  Expect(info->dtypes == session.info.dtypes, "describe_device gives other dtypes to an older runtime");
+  auto info = Shortened(npukit_device_info{}, offsetof(npukit_device_info, wants_alignments));
+  const uint32_t rubbish = info.wants_alignments;
+  CALL(describe_device, 0, &info);
+  Expect(info.wants_alignments == rubbish && info.reserved == rubbish, "describe_device wrote past struct_size");
+  Expect(info.dtypes == session.info.dtypes, "describe_device gives other dtypes to an older runtime");
 
   npukit_traits traits = {sizeof traits, 0, 0};
   const auto is_taken = [](npukit_status status, const char* call) {
@@ -177,7 +174,7 @@ void OlderStructs(Session& session) {
     trial.code.Store(trial.AddBuffer(NPUKIT_FLOAT32, 1, {1}), trial.code.Argument(0, NPUKIT_FLOAT32));
     const auto program = Shortened(trial.code.program(), offsetof(npukit_program, name));
     npukit_executable* executable = nullptr;
-    if (is_taken(driver.load_program(0, program.get(), &executable, &traits), "load_program")) {
+    if (is_taken(driver.load_program(0, &program, &executable, &traits), "load_program")) {
       driver.unload_program(executable);
     }
   }
@@ -190,7 +187,7 @@ void OlderStructs(Session& session) {
     const kernels::Request request(kernels::Matmul{}, {});
     const auto kernel = Shortened(request.With(operands), offsetof(npukit_kernel, alignments));
     npukit_plan* plan = nullptr;
-    if (is_taken(driver.prepare_kernel(0, kernel.get(), &plan, &traits), "prepare_kernel")) {
+    if (is_taken(driver.prepare_kernel(0, &kernel, &plan, &traits), "prepare_kernel")) {
       driver.destroy_plan(plan);
     }
   }

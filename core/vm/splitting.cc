@@ -12,11 +12,11 @@ using Ids = std::vector<int>;
 using Over = RowSplit::Over;
 
 bool IsFold(const Instruction& instruction) {
-  return instruction.opcode == NPUKIT_OP_REDUCE || instruction.opcode == NPUKIT_OP_SCAN;
+  return IsReduction(instruction.opcode) || instruction.opcode == NPUKIT_OP_SCAN;
 }
 
-// A fold is a REDUCE or a SCAN. One stage finds each part's total of it. Another combines those into the row's result,
-// or for a scan into the total before each part, and later stages load that.
+// A fold is a reduction or a scan. One stage finds each part's total of it. Another combines those into the row's
+// result, or for a scan into the total before each part, and later stages load that.
 class Splitter {
  public:
   explicit Splitter(const npukit_program& program) : program_(program), code_(Instructions(program)) {
@@ -70,17 +70,62 @@ class Splitter {
     return effects;
   }
 
-  Access In(std::map<int, int>& arrays, int fold, bool has_layers, RowSplit::Map map, npukit_scope scope) {
-    const auto dtype = DType(code_[fold].dtype);
-    const auto [entry, is_new] = arrays.try_emplace(fold, split_.arrays.size());
-    if (is_new) {
-      split_.arrays.push_back({dtype, has_layers});
-    }
-    return {int(program_.buffer_count) + entry->second, int(program_.map_count) + map, dtype, scope};
+  int NewArray(DType dtype, bool has_layers) {
+    split_.arrays.push_back({dtype, has_layers});
+    return int(split_.arrays.size()) - 1;
   }
-  Access Total(int fold, npukit_scope scope) { return In(totals_, fold, true, RowSplit::kPart, scope); }
+
+  Access In(int array, RowSplit::Map map, npukit_scope scope) const {
+    return {int(program_.buffer_count) + array, int(program_.map_count) + map, split_.arrays[array].dtype, scope};
+  }
+
   Access Result(int fold, RowSplit::Map map, npukit_scope scope = NPUKIT_ROW) {
-    return In(results_, fold, code_[fold].opcode == NPUKIT_OP_SCAN, map, scope);
+    if (!results_.contains(fold)) {
+      results_[fold] = NewArray(DType(code_[fold].dtype), code_[fold].opcode == NPUKIT_OP_SCAN);
+    }
+    return In(results_[fold], map, scope);
+  }
+
+  void StoreTotals(int fold, const Rewriter& rewriter, Builder& out) {
+    const Instruction& instruction = code_[fold];
+    const auto combine = npukit_combine(instruction.mode);
+    const Value x = rewriter.ValueOf(instruction.args[0]);
+    std::vector<Value> totals = {out.Reduce(combine, x)};
+    if (instruction.opcode == NPUKIT_OP_ARG_REDUCE) {
+      totals.push_back(out.ArgReduce(combine, x, rewriter.ValueOf(instruction.args[1])));
+    } else if (instruction.opcode == NPUKIT_OP_WELFORD) {
+      totals.push_back(out.Welford(x));
+      totals.push_back(out.Reduce(NPUKIT_SUM, out.Cast(1, NPUKIT_INT32)));
+    }
+    for (const Value total : totals) {
+      totals_[fold].push_back(NewArray(total.type(), /*has_layers=*/true));
+      out.Store(In(totals_[fold].back(), RowSplit::kPart, NPUKIT_ROW), total);
+    }
+  }
+
+  std::vector<Value> LoadTotals(int fold, Builder& out) const {
+    std::vector<Value> totals;
+    for (const int array : totals_.at(fold)) {
+      totals.push_back(out.Load(In(array, RowSplit::kPart, NPUKIT_ELEMENT)));
+    }
+    return totals;
+  }
+
+  Value ReduceTotals(int fold, Builder& out) const {
+    const auto combine = npukit_combine(code_[fold].mode);
+    const std::vector<Value> totals = LoadTotals(fold, out);
+    if (code_[fold].opcode == NPUKIT_OP_ARG_REDUCE) {
+      return out.ArgReduce(combine, totals[0], totals[1]);
+    }
+    const Value total = out.Reduce(combine, totals[0]);
+    if (code_[fold].opcode == NPUKIT_OP_REDUCE) {
+      return total;
+    }
+    // The deviations within the parts, and those of their means.
+    const Value count = out.Cast(totals[2], total.type());
+    const Value mean = total / out.Reduce(NPUKIT_SUM, count);
+    const Value gap = totals[0] / count - mean;
+    return out.Reduce(NPUKIT_SUM, totals[1] + count * gap * gap);
   }
 
   // What `goals` depend on, short of the terms of finished reductions.
@@ -89,7 +134,7 @@ class Splitter {
     for (int id = int(code_.size()) - 1; id >= 0; --id) {
       const bool is_goal = std::ranges::binary_search(goals, id);
       needed[id] = needed[id] || is_goal;
-      if (!is_goal && (!needed[id] || code_[id].opcode == NPUKIT_OP_REDUCE)) {
+      if (!is_goal && (!needed[id] || IsReduction(code_[id].opcode))) {
         continue;
       }
       for (const uint16_t arg : code_[id].args) {
@@ -115,11 +160,11 @@ class Splitter {
         rewriter.Keep(instruction);
         is_done_[id] = true;
       } else if (std::ranges::binary_search(goals, id)) {
-        out->Store(Total(id, NPUKIT_ROW), out->Reduce(combine, rewriter.ValueOf(instruction.args[0])));
+        StoreTotals(id, rewriter, *out);
         rewriter.Drop();
       } else if (over == Over::kRows) {
-        rewriter.Replace(out->Reduce(combine, out->Load(Total(id, NPUKIT_ELEMENT))));
-      } else if (instruction.opcode == NPUKIT_OP_REDUCE) {
+        rewriter.Replace(ReduceTotals(id, *out));
+      } else if (IsReduction(instruction.opcode)) {
         rewriter.Replace(out->Load(Result(id, RowSplit::kRow)));
       } else {
         const Value before = out->Load(Result(id, RowSplit::kPart));
@@ -136,11 +181,11 @@ class Splitter {
       if (!results_.contains(id)) {
         continue;
       }
-      const auto combine = npukit_combine(code_[id].mode);
-      const Value total = out->Load(Total(id, NPUKIT_ELEMENT));
-      if (code_[id].opcode == NPUKIT_OP_REDUCE) {
-        out->Store(Result(id, RowSplit::kRow), out->Reduce(combine, total));
+      if (IsReduction(code_[id].opcode)) {
+        out->Store(Result(id, RowSplit::kRow), ReduceTotals(id, *out));
       } else {
+        const auto combine = npukit_combine(code_[id].mode);
+        const Value total = LoadTotals(id, *out)[0];
         out->Store(Result(id, RowSplit::kRow), out->Constant(total.type(), Identity(combine, total.type())));
         out->Store(Result(id, RowSplit::kNextPart, NPUKIT_ELEMENT), out->Scan(combine, total));
       }
@@ -158,8 +203,8 @@ class Splitter {
   const std::span<const Instruction> code_;
   std::vector<int> depths_;  // The folds in an instruction's longest chain, itself included.
   std::vector<bool> is_done_ = std::vector<bool>(code_.size());
-  // From a fold to the number of its array.
-  std::map<int, int> totals_;
+  // From a fold to the numbers of its arrays.
+  std::map<int, std::vector<int>> totals_;
   std::map<int, int> results_;
   RowSplit split_;
 };
@@ -167,12 +212,12 @@ class Splitter {
 }  // namespace
 
 std::optional<RowSplit> SplitRows(const npukit_program& program) {
-  const size_t most_arrays = 2 * std::ranges::count_if(Instructions(program), IsFold);
-  if (program.buffer_count + most_arrays > NPUKIT_MAX_BUFFERS ||
+  RowSplit split = Splitter(program).Split();
+  if (program.buffer_count + split.arrays.size() > NPUKIT_MAX_BUFFERS ||
       program.map_count + RowSplit::kMapCount > NPUKIT_MAX_MAPS) {
     return std::nullopt;
   }
-  return Splitter(program).Split();
+  return split;
 }
 
 }  // namespace npukit::vm

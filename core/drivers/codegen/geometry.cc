@@ -10,6 +10,7 @@ namespace {
 // A smaller launch takes a point to a thread, and so one kernel serves all of its layouts. A GPU has a thread for each.
 constexpr int64_t kLeastTiledPoints = 1 << 16;
 constexpr int64_t kLeastTiledRow = 1024;
+constexpr int64_t kLeastTiledColumn = 128;  // Rows that are adjacent have fewer lanes each.
 // A dispatch of its own for an edge costs about as much as so many points.
 constexpr int64_t kLeastPointsToCutEdges = 1 << 18;
 
@@ -17,12 +18,14 @@ constexpr int kPointwisePoints = 8;
 constexpr int kMostSteps = 4;  // Of a pointwise tile. A row's may have twice as many.
 constexpr int kTransposingSide = 4;
 constexpr int kSectorBytes = 32;  // The least that memory delivers.
-constexpr int kWarp = 32;
+constexpr int64_t kLineBytes = 128;
+constexpr int64_t kWarp = 32;
 constexpr int64_t kGroupsOfUnit = 8;  // That a compute unit needs to hide the latency of memory.
 
 constexpr int64_t kMostShortRow = 16;
 constexpr int64_t kLeastTurnsToSplit = 16;
 constexpr int64_t kLeastTurnsOfPart = 4;
+constexpr int64_t kLargestPart = 1 << 30;  // Stages count its elements in 32 bits.
 
 // Any space with so few dimensions shares one class, or a second one if it has at most one.
 constexpr int kUsualParallelRank = 5;
@@ -221,6 +224,8 @@ class Arranger {
     return element_stride == 0 || std::abs(space.parallel[0].strides[leading_->map]) < element_stride;
   }
 
+  int64_t StepBytes(const Variant& variant) const { return variant.slots * vm::SizeOf(leading_->dtype); }
+
   // Enough for one tile each, but no more than a warp where there are rows enough to fill the device.
   int64_t LanesFor(const Geometry& geometry, bool rows_are_adjacent) const {
     const Variant& variant = geometry.variant;
@@ -230,7 +235,7 @@ class Arranger {
     const int64_t full_device = target_.compute_units * kGroupsOfUnit * target_.group_size;
     int64_t lanes = std::min<int64_t>(CeilPowerOfTwo(tiles), target_.group_size);
     if (rows_are_adjacent) {
-      const int64_t neighbours = std::min(CeilPowerOfTwo(rows), variant.slots > 1 ? int64_t{8} : kWarp);
+      const int64_t neighbours = std::min(CeilPowerOfTwo(rows), std::min(kWarp, kLineBytes / StepBytes(variant)));
       lanes = std::clamp<int64_t>(target_.group_size / neighbours, 1, lanes);
     }
     if (variant.points() > 1 && routine_.has_several_passes && lanes >= tiles) {
@@ -248,7 +253,8 @@ class Arranger {
 
   void ArrangeRows(const Space& space) {
     const bool rows_are_adjacent = AreRowsAdjacent(space);
-    const bool is_large = space.elements() >= kLeastTiledRow || space.rows() * space.elements() >= kLeastTiledPoints;
+    const int64_t least_elements = rows_are_adjacent ? kLeastTiledColumn : kLeastTiledRow;
+    const bool is_large = space.elements() >= least_elements || space.rows() * space.elements() >= kLeastTiledPoints;
     const Dimensions& inner = rows_are_adjacent ? space.parallel : space.reduced;
     const int slots = is_large && leading_ != nullptr && !inner.empty() ? SlotsAlong(space, inner[0]) : 1;
     Geometry geometry = WithSlots(space, rows_are_adjacent && slots > 1 ? Shape::kColumns : Shape::kRows, slots);
@@ -289,7 +295,7 @@ std::vector<Geometry> Arrange(const Routine& routine, const Space& space, std::s
 
 int64_t PartSizeFor(const Routine& routine, const Geometry& whole, const Target& target) {
   const auto needs_stage = [](const vm::Instruction& i) {
-    return (vm::Combines(i.opcode) && !vm::IsWrite(i.opcode)) || (vm::HasEffect(i.opcode) && i.scope != NPUKIT_ELEMENT);
+    return IsFold(i) || (vm::HasEffect(i.opcode) && i.scope != NPUKIT_ELEMENT);
   };
   int64_t turns = kLeastTurnsOfPart;
   if (std::ranges::any_of(routine.code(), needs_stage)) {
@@ -304,7 +310,7 @@ int64_t PartSizeFor(const Routine& routine, const Geometry& whole, const Target&
   const int64_t steps = turns * whole.variant.steps << whole.lane_bits;
   const int64_t elements = whole.variant.shape == Shape::kRows ? steps * whole.variant.slots : steps;
   // Each stage may have another number of slots.
-  return DivideUp(elements, kPackBytes) * kPackBytes;
+  return std::min(DivideUp(elements, kPackBytes) * kPackBytes, kLargestPart);
 }
 
 }  // namespace npukit::codegen

@@ -32,10 +32,11 @@ class LoopBuilder {
       Compute(Select([](const Instruction& i) { return i.scope == NPUKIT_ELEMENT && IsPlainLoad(i); }), nodes_);
     }
     for (int phase = 1; phase <= routine_.facts.last_phase; ++phase) {
-      const Ids folds = Select([&](const Instruction& i) { return i.phase == phase && i.opcode == NPUKIT_OP_REDUCE; });
-      Pass(folds);
-      for (const int id : folds) {
-        nodes_.push_back({Kind::kJoin, {id}, Exchanges()});
+      Pass(Select([&](const Instruction& i) { return vm::IsReduction(i.opcode) && PassOf(i) == phase; }));
+      for (int id = 0; id < std::ssize(code_); ++id) {
+        if (vm::IsReduction(code_[id].opcode) && code_[id].phase == phase) {
+          nodes_.push_back({Kind::kJoin, {id}, Exchanges()});
+        }
       }
       ComputeRows(phase);
     }
@@ -56,14 +57,30 @@ class LoopBuilder {
     return ids;
   }
 
+  // Only for a long row, where a pass costs more than the second exp.
+  std::optional<ShiftedExponent> ExponentOf(const Instruction& sum) const {
+    if (variant_.holds_row || variant_.points() == 1 || sum.opcode != NPUKIT_OP_REDUCE || sum.mode != NPUKIT_SUM) {
+      return std::nullopt;
+    }
+    const Instruction& term = code_[sum.args[0]];
+    if (term.opcode != NPUKIT_OP_EXP || code_[term.args[0]].opcode != NPUKIT_OP_SUB) {
+      return std::nullopt;
+    }
+    const ShiftedExponent exponent = {code_[term.args[0]].args[0], code_[term.args[0]].args[1]};
+    const Instruction& shift = code_[exponent.shift];
+    return shift.scope == NPUKIT_ROW && code_[exponent.x].phase < shift.phase ? std::optional(exponent) : std::nullopt;
+  }
+
+  int PassOf(const Instruction& reduction) const { return reduction.phase - int(ExponentOf(reduction).has_value()); }
+
   // Loads see memory from before the launch, so every lane's come before any write to their place.
   void AddEffects() {
     const Ids effects =
         Select([](const Instruction& i) { return i.scope == NPUKIT_ELEMENT && vm::HasEffect(i.opcode); });
     if (!effects.empty()) {
       nodes_.push_back({Kind::kBarrier});
-      Pass(effects);
     }
+    Pass(effects);
     const Node writes = {Kind::kWrite, Select([](const Instruction& i) { return vm::IsWrite(i.opcode); })};
     if (!variant_.has_elements()) {
       nodes_.push_back(writes);
@@ -89,10 +106,8 @@ class LoopBuilder {
       has_run_[id] = true;
       const int op = code_[id].opcode;
       const Kind kind = vm::IsWrite(op) ? Kind::kWrite : Kind::kCompute;
-      if (op == NPUKIT_OP_REDUCE) {
-        nodes.push_back({Kind::kFold, {id}});
-      } else if (op == NPUKIT_OP_SCAN) {
-        nodes.push_back({Kind::kScan, {id}, Exchanges()});
+      if (IsFold(code_[id])) {
+        nodes.push_back({Kind::kAdd, {id}, op == NPUKIT_OP_SCAN ? Exchanges() : Nodes()});
       } else if (nodes.size() > first && nodes.back().kind == kind) {
         nodes.back().ids.push_back(id);
       } else {
@@ -113,7 +128,8 @@ class LoopBuilder {
         continue;
       }
       ids.push_back(id);
-      for (const int arg : code_[id].args) {
+      const std::optional<ShiftedExponent> exponent = ExponentOf(code_[id]);
+      for (const int arg : exponent ? Ids{exponent->x} : Ids(code_[id].args, code_[id].args + 3)) {
         if (arg != NPUKIT_NO_VALUE && code_[arg].scope == NPUKIT_ELEMENT && !(variant_.holds_row && has_run_[arg])) {
           is_needed[arg] = true;
         }
@@ -124,10 +140,13 @@ class LoopBuilder {
   }
 
   void Pass(const Ids& goals) {
+    if (goals.empty()) {
+      return;
+    }
     const Ids ids = Needed(goals);
     for (const int id : ids) {
-      if (code_[id].opcode == NPUKIT_OP_REDUCE || code_[id].opcode == NPUKIT_OP_SCAN) {
-        nodes_.push_back({Kind::kBeginFold, {id}});
+      if (IsFold(code_[id])) {
+        nodes_.push_back({.kind = Kind::kBegin, .ids = {id}, .exponent = ExponentOf(code_[id])});
       }
     }
     if (variant_.holds_row) {

@@ -3,8 +3,6 @@
 #include <algorithm>
 
 #include "core/drivers/kit/programs.h"
-#include "core/vm/common_subexpressions.h"
-#include "core/vm/lowering.h"
 
 namespace npukit::codegen {
 namespace {
@@ -44,14 +42,7 @@ Program::Program(const npukit_program& program, const Target& target, Compiler c
       instructions_(program.instructions, program.instructions + program.instruction_count),
       given_(kit::WithInstructions(program, instructions_.data())) {
   kit::CheckProgram(given_);
-  vm::Builder expanded(vm::Builder::kLargestCapacity);
-  vm::ExpandCompoundReductions(given_, expanded);
-  // A variance needs the sum that the program has for its mean, too.
-  vm::Builder unique(vm::Builder::kLargestCapacity);
-  vm::EliminateCommonSubexpressions(expanded.program(), unique);
-  vm::Builder live(vm::Builder::kLargestCapacity);
-  vm::EliminateDeadCode(unique.program(), live);
-  whole_ = std::make_unique<Routine>(live.program());
+  whole_ = std::make_unique<Routine>(given_);
   // Besides the buffers, a kernel takes its words and the record of a fault.
   kit::DeclineUnless(sizeof(int64_t) * (2 + whole_->origins.buffers.size()) <= target.most_argument_bytes,
                      "it has more buffers than a kernel of the device has arguments");

@@ -7,7 +7,10 @@
 
 namespace npukit::codegen {
 
-// What one kernel computes: a whole program, or one stage of a split one. It has no dead code, ARG_REDUCE or WELFORD.
+inline bool IsFold(const vm::Instruction& i) { return vm::IsReduction(i.opcode) || i.opcode == NPUKIT_OP_SCAN; }
+
+// What one kernel computes: a whole program, or one stage of a split one.
+// It drops dead code and repeats.
 class Routine {
  public:
   explicit Routine(const npukit_program& program);

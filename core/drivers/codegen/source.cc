@@ -1,6 +1,6 @@
 #include "core/drivers/codegen/source.h"
 
-#include <set>
+#include <map>
 
 #include "core/drivers/codegen/accesses.h"
 #include "core/drivers/codegen/folds.h"
@@ -67,6 +67,8 @@ class Writer {
     text_.source = std::string(dialect.prelude) + std::string(kPrelude);
     text_.Line("#define GROUP $0\n#define STEPS $1\n#define SLOTS $2",
                {text_.target.group_size, variant.steps, variant.slots});
+    text_.Line("#define ROWS_OF_THREAD $0\n#define ELEMENTS_OF_STEP (SLOTS / ROWS_OF_THREAD)",
+               {text_.Width(NPUKIT_ROW)});
     text_.Line("typedef u$0 Index;\ntypedef $0 Offset;", {variant.is_narrow ? "int" : "long"});
     text_.Line("#define QUOTIENT quotient$0", {variant.is_narrow ? 32 : 64});
     text_.Line("#define WORDS $0", {variant.has_table ? "words" : "words.at"});
@@ -108,10 +110,9 @@ class Writer {
       case kLocate: return LocateElements(text_, node.ids);
       case kCompute: return Compute(node.ids);
       case kWrite: return WriteAll(node.ids);
-      case kBeginFold: return BeginFold(text_, node.ids[0], !begun_.insert(node.ids[0]).second);
-      case kFold: return Fold(text_, node.ids[0]);
-      case kJoin: return Join(text_, node.ids[0], node.body);
-      case kScan: return Scan(text_, node.ids[0], node.body);
+      case kBegin: return folds_.try_emplace(node.ids[0], FoldFor(text_, node)).first->second->Begin();
+      case kAdd: return folds_.at(node.ids[0])->Add(node.body);
+      case kJoin: return folds_.at(node.ids[0])->Join(node.body);
       case kShuffle:
       case kShare: return;  // Only a join or a scan holds them.
       case kBarrier: return text_.Line("  WHERE_NEEDED(LANE_BITS > 0) { GLOBAL_BARRIER; }");
@@ -172,7 +173,7 @@ class Writer {
   }
 
   Text text_;
-  std::set<int> begun_;  // A scan begins again in each pass that needs it.
+  std::map<int, std::unique_ptr<Fold>> folds_;
 };
 
 }  // namespace

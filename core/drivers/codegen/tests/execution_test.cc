@@ -27,12 +27,19 @@ const npukit_driver& Driver() {
   return driver;
 }
 
+double UlpsFor(vm::DType dtype) {
+  switch (dtype) {
+    case NPUKIT_FLOAT32: return 32;
+    case NPUKIT_FLOAT64: return 1 << 14;  // The interpreter adds a row's terms one by one, in no wider type.
+    case NPUKIT_FLOAT16: return 1 << 13;  // One unit of their own, in those of float32.
+    default: return 1 << 16;
+  }
+}
+
 void Check(const Workload& workload, bool is_aligned = true) {
   INFO(Describe(workload), ", aligned ", is_aligned);
   conformance::Session session(Driver(), {.guard = is_aligned ? 0u : 256u});
-  // The units are float32's, of which bfloat16 has 2^16 in one of its own.
-  const double ulps = vm::SizeOf(workload.dtype) == 2 ? 1 << 16 : 32;
-  const conformance::Tolerance rounding = {ulps, workload.op == Op::kNormalize ? 4.0 : 0.0};
+  const conformance::Tolerance rounding = {UlpsFor(workload.dtype), workload.op == Op::kNormalize ? 4.0 : 0.0};
   CHECK_NOTHROW(
       CheckTrial(session, *TrialOf(workload, true), workload.is_exact() ? conformance::Tolerance{} : rounding));
   CHECK(session.declined == 0);
@@ -55,6 +62,8 @@ TEST_CASE("rows in registers") {
   Check({Op::kSoftmax, NPUKIT_FLOAT32, {90}, {776}});
   Check({Op::kNormalize, NPUKIT_BFLOAT16, {3}, {4096}});
 }
+
+TEST_CASE("a long softmax sums while it looks for its peak") { Check({Op::kSoftmax, NPUKIT_FLOAT32, {9}, {9001}}); }
 
 TEST_CASE("columns") {
   Check({Op::kSum, NPUKIT_FLOAT16, {520}, {131}, {1, 0}});

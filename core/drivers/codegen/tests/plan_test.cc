@@ -81,9 +81,10 @@ TEST_CASE("few long rows are split, so that they fill the device") {
   const std::pair<Workload, size_t> workloads_and_stages[] = {
       {{Op::kSum, NPUKIT_FLOAT32, {}, {1 << 28}}, 2},
       {{Op::kSum, NPUKIT_BFLOAT16, {4096}, {65536}, {1, 0}}, 2},
+      {{Op::kArgMax, NPUKIT_FLOAT32, {}, {1 << 26}}, 2},
       {{Op::kCumSum, NPUKIT_INT64, {}, {1 << 26}}, 3},
       {{Op::kSoftmax, NPUKIT_FLOAT32, {4}, {1 << 22}}, 5},
-      {{Op::kNormalize, NPUKIT_FLOAT32, {64}, {128, 12544}, {1, 0, 2}}, 6},
+      {{Op::kNormalize, NPUKIT_FLOAT32, {64}, {128, 12544}, {1, 0, 2}}, 4},
       {{Op::kScale, NPUKIT_FLOAT16, {64}, {128 * 12544}, {1, 0}}, 1},
   };
   for (const auto& [workload, stages] : workloads_and_stages) {

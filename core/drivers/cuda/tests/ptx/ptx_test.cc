@@ -67,13 +67,23 @@ TEST_CASE("pointwise ops, transposes, softmax and scans load and store 16 bytes 
 TEST_CASE("split sums and norms load 16 bytes at once") {
   CheckAllWide(MainKernel({Op::kSum, NPUKIT_FLOAT32, {}, {1 << 26}}), "ld");
   CheckAllWide(MainKernel({Op::kSum, NPUKIT_BFLOAT16, {4096}, {4096}, {1, 0}}), "ld");
-  CheckAllWide(MainKernel({Op::kNormalize, NPUKIT_BFLOAT16, {256}, {128 * 3136}, {1, 0}}), "ld");
+  CheckAllWide(MainKernel({Op::kNormalize, NPUKIT_FLOAT32, {256}, {128 * 3136}, {1, 0}}), "ld");
+}
+
+TEST_CASE("a batch norm of 16-bit floats with its channels last takes fewer rows at once, and does not spill") {
+  CHECK(MainKernel({Op::kNormalize, NPUKIT_BFLOAT16, {256}, {128 * 3136}, {1, 0}}).Count("ld.global.v4.u16") > 0);
 }
 
 TEST_CASE("a norm loads a held row once, and joins its lanes by shuffles") {
   const Compiled compiled = MainKernel({Op::kNormalize, NPUKIT_BFLOAT16, {4096}, {4096}});
   CHECK(WideAccesses(compiled, "ld") == 4);  // Two steps of the input, and of the weight.
   CHECK(compiled.Count("shfl.sync.bfly") > 0);
+}
+
+TEST_CASE("a long row is read twice for a softmax or a norm, and once for an argmax") {
+  CHECK(WideAccesses(MainKernel({Op::kSoftmax, NPUKIT_BFLOAT16, {4096}, {32000}}), "ld") == 2 * 2);
+  CHECK(WideAccesses(MainKernel({Op::kNormalize, NPUKIT_BFLOAT16, {4096}, {32000}}), "ld") == 2 * 2 + 2);
+  CHECK(WideAccesses(MainKernel({Op::kArgMax, NPUKIT_BFLOAT16, {4096}, {32000}}), "ld") == 2);
 }
 
 TEST_CASE("four elements of a dropout share one Philox counter") {

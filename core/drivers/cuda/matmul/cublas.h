@@ -16,11 +16,13 @@ namespace npukit::cuda::matmul {
   F(MatmulPreferenceCreate) F(MatmulPreferenceDestroy) F(MatmulPreferenceSetAttribute)
 // clang-format on
 
+// NOLINTBEGIN(readability-identifier-naming, bugprone-macro-parentheses): the members are named as the functions are.
 struct Cublas {
 #define NPUKIT_DECLARE(name) decltype(&cublasLt##name) name;
   NPUKIT_CUBLAS_FUNCTIONS(NPUKIT_DECLARE)
 #undef NPUKIT_DECLARE
 };
+// NOLINTEND(readability-identifier-naming, bugprone-macro-parentheses)
 
 // The first call opens the library. Without it, this declines and says what to install.
 const Cublas& Lt();

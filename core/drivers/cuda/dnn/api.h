@@ -16,11 +16,14 @@ namespace npukit::cuda::dnn {
   F(BackendFinalize) F(BackendExecute)
 // clang-format on
 
+// The members have cuDNN's own names.
+// NOLINTBEGIN(bugprone-macro-parentheses,readability-identifier-naming)
 struct Cudnn {
 #define NPUKIT_DECLARE(name) decltype(&cudnn##name) name;
   NPUKIT_CUDNN_FUNCTIONS(NPUKIT_DECLARE)
 #undef NPUKIT_DECLARE
 };
+// NOLINTEND(bugprone-macro-parentheses,readability-identifier-naming)
 
 // Opens the library at the first call. Without it, it declines and says what to install.
 const Cudnn& LoadedCudnn();

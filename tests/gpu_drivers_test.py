@@ -1,6 +1,7 @@
-"""Whole models on the OpenCL driver, with no fallback."""
+"""Whole models on the OpenCL and CUDA drivers, with no fallback."""
 
 import itertools
+import os
 
 import pytest
 import torch
@@ -16,6 +17,16 @@ WAYS = ["eager", "float16", "bfloat16", "compiled"]
 MARKS = {("eager", "transformer"): pytest.mark.smoke}
 TRAININGS = [pytest.param(*case, marks=MARKS.get(case, ())) for case in itertools.product(WAYS, MODELS)]
 
+torch.backends.cudnn.allow_tf32 = False  # The CPU has none.
+
+
+def named_kernels(name, dtype):
+    if os.environ["NPUKIT_DRIVER"] == "opencl":
+        return {"matmul"}
+    if name == "resnet":
+        return {"matmul", "convolution", "convolution_backward_input", "convolution_backward_weight"}
+    return {"matmul", "attention", "attention_backward"} if dtype else {"matmul"}
+
 
 def losses_on_the_cpu(name):
     return train(*problem(MODELS[name], "cpu"))
@@ -29,7 +40,8 @@ def test_training_follows_the_cpu(name, way):
     npukit.reset_counts()
     assert train(model, *batch, dtype=dtype) == pytest.approx(losses_on_the_cpu(name), rel=0.05 if dtype else 1e-3)
     launches = npukit.launch_counts()
-    assert "matmul" in launches and any(kernel.startswith("fused_") for kernel in launches) == (way == "compiled")
+    assert launches.keys() >= named_kernels(name, dtype)
+    assert any(kernel.startswith("fused_") for kernel in launches) == (way == "compiled")
 
 
 def on_two_ranks(rank, size, name):

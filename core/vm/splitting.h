@@ -37,9 +37,10 @@ struct RowSplit {
   std::vector<Array> arrays;
 };
 
-// The program has no dead code, ARG_REDUCE or WELFORD. Gives nothing if the stages would need too many buffers or maps.
+// The program has no dead code. Gives nothing if the stages would need too many buffers or maps.
 //
 // Every part repeats the loads of row scope. So do not split a launch that stores all elements of a row to one place.
+// A part has fewer than 2^31 elements.
 std::optional<RowSplit> SplitRows(const npukit_program& program);
 
 }  // namespace npukit::vm

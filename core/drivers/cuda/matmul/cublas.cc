@@ -13,9 +13,8 @@ constexpr LibraryFile kFiles[] = {
 };
 
 Cublas Load() {
-  const char* advice = cu.version >= kFiles[0].least_driver_version
-                           ? "Matrix products are much slower without it. Run `pip install 'nvidia-cublas>=13,<14'`."
-                           : "Matrix products are much slower without it. Run `pip install nvidia-cublas-cu12`.";
+  const char* advice = cu.version >= kFiles[0].least_driver_version ? "Run `pip install 'nvidia-cublas>=13,<14'`."
+                                                                    : "Run `pip install nvidia-cublas-cu12`.";
   const Library library({.title = "cuBLASLt", .files = kFiles, .advice = advice}, cu.version);
   Cublas functions{};
 #define NPUKIT_BIND(name) library.Bind(functions.name, NPUKIT_CUDA_SYMBOL(cublasLt##name));

@@ -59,7 +59,9 @@ def test_settings_read_back():
         5,
     )
     npu.config.allow_internal_format = npu.matmul.allow_hf32 = npu.aclnn.allow_hf32 = True
-    assert npu.config.allow_internal_format and npu.matmul.allow_hf32
+    assert npu.config.allow_internal_format and npu.matmul.allow_hf32 and torch.backends.cuda.matmul.allow_tf32
+    npu.matmul.allow_hf32 = False
+    assert npu.conv.allow_hf32 and not npu.matmul.allow_hf32 and torch.get_float32_matmul_precision() == "highest"
     with pytest.raises(TypeError, match="allow_hf32 must be a bool"):
         npu.conv.allow_hf32 = "yes"
     assert npu.utils.is_support_inf_nan() and not npu.get_npu_overflow_flag()

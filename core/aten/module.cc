@@ -8,6 +8,7 @@
 #include "core/aten/compiled.h"
 #include "core/aten/device/generator.h"
 #include "core/aten/launch/named_kernel.h"
+#include "core/aten/tools/dlpack.h"
 #include "core/aten/tools/graphs.h"
 #include "core/aten/tools/interrupts.h"
 #include "core/aten/tools/pinned_watch.h"
@@ -29,6 +30,7 @@ PYBIND11_MODULE(_C, m) {
   npukit::runtime::warn = [](const std::string& text) { TORCH_WARN(text); };
   npukit::aten::MakeWaitsInterruptible();
   npukit::aten::BindCompiled(m);
+  npukit::aten::BindDLPack(m);
   npukit::aten::BindGraphs(m);
   m.def("watch_pinned_memory", npukit::aten::WatchPinnedMemory);
   m.def("synchronize_stream", torch::wrap_pybind_function(+[](c10::DeviceIndex device, int id) {

@@ -5,6 +5,7 @@ import torch
 
 import npukit  # noqa: F401
 from _npukit import runtime
+from core.tests.support import PROFILE
 
 pytestmark = pytest.mark.usefixtures("device_works_afterwards")
 
@@ -19,7 +20,8 @@ def test_memory_statistics():
     assert torch.npu.memory_allocated() - before == 512 + 30 * MIB
     assert torch.npu.memory_stats()["allocated_bytes.large_pool.current"] == 30 * MIB
     free, total = torch.npu.mem_get_info()
-    assert total - free == torch.npu.memory_reserved()
+    # A profile's chip has memory of its own. The host's is shared with all else that runs.
+    assert total - free == torch.npu.memory_reserved() if PROFILE else total - free > torch.npu.memory_reserved()
     assert total == torch.npu.get_device_properties().total_memory
     address = large.data_ptr()
     del small, large

@@ -210,4 +210,13 @@ c10::Storage OpenStorage(int descriptor, size_t bytes, c10::DeviceIndex index) {
   });
 }
 
+c10::Storage ImportStorage(uint64_t address, size_t bytes, c10::DeviceIndex index, std::shared_ptr<void> owner) {
+  return Translated([&] {
+    runtime::Device& device = DeviceOf(index);
+    runtime::Block* block =
+        runtime::AllocatorOf(device).Import(address, bytes, device.current_stream(), std::move(owner));
+    return c10::Storage({}, bytes, Own(block, device), device_allocator, false);
+  });
+}
+
 }  // namespace npukit::aten

@@ -56,6 +56,8 @@ void ResizeStorage(const c10::Storage& storage, size_t bytes);
 // the descriptor that this gives.
 int ShareStorage(const c10::Storage& storage);
 c10::Storage OpenStorage(int descriptor, size_t bytes, c10::DeviceIndex device);
+// Over memory of other software's, at its native address. `owner` keeps that alive.
+c10::Storage ImportStorage(uint64_t address, size_t bytes, c10::DeviceIndex device, std::shared_ptr<void> owner);
 
 c10::Allocator* PinnedAllocator();
 

@@ -2,9 +2,12 @@
 #include <c10/core/CachingDeviceAllocator.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 
+#include <bit>
+
 #include "core/aten/device/bridge.h"
 #include "core/aten/launch/dtypes.h"
 #include "core/aten/torch_compat.h"
+#include "core/runtime/device/native.h"
 
 namespace npukit::aten {
 namespace {
@@ -76,7 +79,10 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
   }
 
   void* getStreamNativeHandle(c10::Stream stream) const override {
-    return Translated([&] { return StreamOf(stream).handle; });
+    return Translated([&]() -> void* {
+      const std::optional<uint64_t> native = runtime::NativeStreamOf(StreamOf(stream));
+      return native ? std::bit_cast<void*>(*native) : StreamOf(stream).handle;
+    });
   }
 
   bool queryStream(const c10::Stream& stream) const override {
@@ -103,11 +109,12 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
     c10::getDeviceAllocator(kNpu)->recordStream(data, stream);
   }
 
-  void record(void** event, const c10::Stream& stream, c10::DeviceIndex device, c10::EventFlag) const override {
+  void record(void** event, const c10::Stream& stream, c10::DeviceIndex device, c10::EventFlag flag) const override {
     TORCH_CHECK(device == -1 || device == stream.device_index(), "Event device index ", int(device),
                 " does not match recording stream's device index ", int(stream.device_index()), ".");
     Translated([&] {
-      if (!*event) *event = new runtime::Event(StreamOf(stream).device);
+      const auto timing = flag == c10::EventFlag::BACKEND_DEFAULT ? runtime::Event::kTimed : runtime::Event::kUntimed;
+      if (!*event) *event = new runtime::Event(StreamOf(stream).device, timing);
       EventOf(*event).Record(StreamOf(stream));
     });
   }

@@ -14,7 +14,7 @@ using runtime::RandomSource;
 using runtime::RandomState;
 using runtime::RandomTag;
 
-// A generator's offset is a multiple of kOffsetsPerOp. One with this remainder comes with a source's number for a seed.
+// A generator's offset is a multiple of kOffsetsPerOp. One with this bit comes with a source's number for a seed.
 constexpr int64_t kReferenceRemainder = 1;
 
 class SourceNumbers {
@@ -68,7 +68,7 @@ SavedRandomState Save(const RandomState& state, c10::DeviceIndex device) {
 RandomState Restore(const SavedRandomState& saved) {
   const auto seed = saved.seed.item<int64_t>();
   const auto offset = saved.offset.item<int64_t>();
-  if (offset % kOffsetsPerOp != kReferenceRemainder) {
+  if ((offset & kReferenceRemainder) == 0) {
     return {seed, offset};
   }
   auto source = source_numbers.Find(seed);

@@ -12,6 +12,10 @@ struct SavedRandomState {
   at::Tensor offset;
 };
 
+// A generator's offsets are multiples of 4. Attention adds this to the one that it saves if the driver made its own
+// mask for dropout, which only that driver's kernel can make again.
+inline constexpr int64_t kOwnMaskMark = 2;
+
 // A state from a capture is saved as a reference to its source, in a pair of numbers that no generator gives.
 SavedRandomState Save(const runtime::RandomState& state, c10::DeviceIndex device);
 runtime::RandomState Restore(const SavedRandomState& saved);

@@ -41,6 +41,7 @@ using OperandsOf = typename Named::template Operands<KernelOperand>;
 
 bool TryLaunch(const kernels::Request& request, std::span<const KernelOperand* const> given,
                std::span<const runtime::RandomTag> random_tags);
+bool HasPlan(const kernels::Request& request, std::span<const KernelOperand* const> given);
 
 // Calls one of the named kernels of driver.h. False if the device lacks it for these operands: nothing is done then.
 //
@@ -50,6 +51,12 @@ bool TryNamedKernel(const OperandsOf<Named>& operands, const typename Named::Att
                     const typename Named::Scalars& scalars = kernels::NoScalars{},
                     std::span<const runtime::RandomTag> random_tags = {}) {
   return TryLaunch(kernels::Request(Named{}, attributes, scalars), operands.InOrder(), random_tags);
+}
+
+// Whether that would succeed. It launches nothing, so a tensor may stand in for one of other sizes.
+template <class Named>
+bool HasNamedKernel(const OperandsOf<Named>& operands, const typename Named::Attributes& attributes) {
+  return HasPlan(kernels::Request(Named{}, attributes, typename Named::Scalars{}), operands.InOrder());
 }
 
 }  // namespace npukit::aten

@@ -5,6 +5,8 @@
 #include <ATen/native/transformers/attention.h>
 #include <c10/core/GradMode.h>
 
+#include <bit>
+
 #include "core/aten/device/generator.h"
 #include "core/aten/device/saved_random_state.h"
 #include "core/aten/launch/named_kernel.h"
@@ -18,6 +20,48 @@ using runtime::RandomTag;
 
 // The scores of a block, where a query or two do not have more.
 constexpr int64_t kBlockScores = 1 << 22;
+
+// The least bound on the keys that a driver plans for, where their number may grow.
+constexpr uint64_t kLeastKeyBound = 64;
+
+// With the heads where they lie in `like`, so that the usual transpose and reshape afterwards copy nothing.
+at::DimVector HeadStrides(const Tensor& like, int64_t channels) {
+  const int64_t heads = like.size(1);
+  const int64_t length = like.size(2);
+  if (like.stride(1) >= like.stride(2)) {
+    return {heads * length * channels, length * channels, channels, 1};
+  }
+  return {length * heads * channels, channels, heads * channels, 1};
+}
+
+// Whether the dimensions outside `dimension` leave it no room to grow, as after torch.cat.
+bool IsPacked(const Tensor& tensor, int64_t dimension) {
+  const int64_t step = tensor.stride(dimension);
+  const int64_t length = tensor.size(dimension);
+  bool is_followed_at_once = false;
+  for (const int64_t stride : tensor.strides()) {
+    if (stride > step && stride % length != 0) {
+      return false;
+    }
+    is_followed_at_once = is_followed_at_once || (stride > step && stride == step * length);
+  }
+  return is_followed_at_once;
+}
+
+// The tensor as it would be if `dimension` had grown to `bound`. It may be undefined.
+Shaped GrownTo(int64_t bound, const Tensor& tensor, int64_t dimension, bool is_packed) {
+  if (!tensor.defined()) {
+    return {tensor, {}, {}};
+  }
+  Shaped grown(tensor, at::DimVector(tensor.sizes()), at::DimVector(tensor.strides()));
+  grown.sizes[dimension] = bound;
+  for (int64_t& stride : grown.strides) {
+    if (is_packed && stride > tensor.stride(dimension)) {
+      stride = stride / tensor.size(dimension) * bound;
+    }
+  }
+  return grown;
+}
 
 class Heads {
  public:
@@ -34,9 +78,17 @@ class Heads {
         random_(std::move(random)),
         wide_(query.options().dtype(Widened(query.scalar_type()))) {}
 
+  // Version 2 of the named kernel. With dropout, only its own backward kernel can then give the gradients.
+  bool TryForwardWithOwnMask(const Tensor& out, const Tensor& log_sum) const {
+    if (dropout_ > 0 && !HasBackwardWithOwnMask(out, log_sum)) {
+      return false;
+    }
+    const bool may_be_cache = dropout_ == 0 && query_.size(2) < key_.size(2);
+    return (may_be_cache && TryVariableLength(out, log_sum)) || TryForward<kernels::AttentionV2>(out, log_sum);
+  }
+
   void Forward(const Tensor& out, const Tensor& log_sum) const {
-    if (TryNamed<kernels::Attention>(
-            {.out = out, .logsumexp = log_sum, .query = query_, .key = key_, .value = value_, .mask = mask_})) {
+    if (TryForward<kernels::Attention>(out, log_sum)) {
       return;
     }
     const Tensor keys = Flat(key_), values = Flat(value_);
@@ -52,18 +104,25 @@ class Heads {
     });
   }
 
+  template <class Named>
+  bool TryBackward(const Tensor& grad_query, const Tensor& grad_key, const Tensor& grad_value, const Tensor& grad,
+                   const Tensor& out, const Tensor& log_sum) const {
+    return TryNamed<Named>({.grad_query = grad_query,
+                            .grad_key = grad_key,
+                            .grad_value = grad_value,
+                            .grad_out = grad,
+                            .out = out,
+                            .logsumexp = log_sum,
+                            .query = query_,
+                            .key = key_,
+                            .value = value_,
+                            .mask = mask_},
+                           AttributesFor<Named>());
+  }
+
   void Backward(const Tensor& grad_query, const Tensor& grad_key, const Tensor& grad_value, const Tensor& grad,
                 const Tensor& out, const Tensor& log_sum) const {
-    if (TryNamed<kernels::AttentionBackward>({.grad_query = grad_query,
-                                              .grad_key = grad_key,
-                                              .grad_value = grad_value,
-                                              .grad_out = grad,
-                                              .out = out,
-                                              .logsumexp = log_sum,
-                                              .query = query_,
-                                              .key = key_,
-                                              .value = value_,
-                                              .mask = mask_})) {
+    if (TryBackward<kernels::AttentionBackward>(grad_query, grad_key, grad_value, grad, out, log_sum)) {
       return;
     }
     const Tensor keys = Flat(key_), values = Flat(value_);
@@ -91,13 +150,62 @@ class Heads {
 
  private:
   template <class Named>
-  bool TryNamed(const OperandsOf<Named>& operands) const {
-    const typename Named::Attributes attributes = {
-        .scale = scale_, .causal = causal_, .dropout = dropout_ > 0 ? dropout_ : 0};
+  typename Named::Attributes AttributesFor() const {
+    return {.scale = scale_, .causal = causal_, .dropout = dropout_ > 0 ? dropout_ : 0};
+  }
+
+  template <class Named>
+  bool TryNamed(const OperandsOf<Named>& operands, const typename Named::Attributes& attributes) const {
     const RandomTag tags[] = {{Named::kSeed, RandomTag::kSeed, random_}, {Named::kOffset, RandomTag::kOffset, random_}};
     const RandomState now = random_.Resolved();
-    return TryNamedKernel<Named>(operands, attributes, {.seed = now.seed, .offset = now.offset},
-                                 std::span(tags, random_.source ? std::size(tags) : 0));
+    typename Named::Scalars scalars{};
+    scalars.seed = now.seed;
+    scalars.offset = now.offset;
+    if constexpr (std::is_same_v<Named, kernels::AttentionV2>) {
+      scalars.key_length = key_.size(2);
+    }
+    return TryNamedKernel<Named>(operands, attributes, scalars, std::span(tags, random_.source ? std::size(tags) : 0));
+  }
+
+  template <class Named>
+  bool TryForward(const Tensor& out, const Tensor& log_sum) const {
+    return TryNamed<Named>(
+        {.out = out, .logsumexp = log_sum, .query = query_, .key = key_, .value = value_, .mask = mask_},
+        AttributesFor<Named>());
+  }
+
+  // A cache that grows then needs a new plan only when its length doubles.
+  bool TryVariableLength(const Tensor& out, const Tensor& log_sum) const {
+    const auto bound = int64_t(std::bit_ceil(std::max<uint64_t>(key_.size(2), kLeastKeyBound)));
+    kernels::AttentionV2::Attributes attributes = AttributesFor<kernels::AttentionV2>();
+    attributes.variable_length = true;
+    attributes.packed_keys = IsPacked(key_, 2) && IsPacked(value_, 2);
+    attributes.packed_mask = mask_.defined() && IsPacked(mask_, 3);
+    return TryNamed<kernels::AttentionV2>({.out = out,
+                                           .logsumexp = log_sum,
+                                           .query = query_,
+                                           .key = GrownTo(bound, key_, 2, attributes.packed_keys),
+                                           .value = GrownTo(bound, value_, 2, attributes.packed_keys),
+                                           .mask = GrownTo(bound, mask_, 3, attributes.packed_mask)},
+                                          attributes);
+  }
+
+  // For a `grad_out` that lies as `out` does. That new tensor stands in for the gradients, which will be as aligned.
+  bool HasBackwardWithOwnMask(const Tensor& out, const Tensor& log_sum) const {
+    const auto gradient_of = [&](const Tensor& input) {
+      return Shaped(out, at::DimVector(input.sizes()), HeadStrides(input, input.size(3)));
+    };
+    return HasNamedKernel<kernels::AttentionBackwardV2>({.grad_query = gradient_of(query_),
+                                                         .grad_key = gradient_of(key_),
+                                                         .grad_value = gradient_of(value_),
+                                                         .grad_out = out,
+                                                         .out = out,
+                                                         .logsumexp = log_sum,
+                                                         .query = query_,
+                                                         .key = key_,
+                                                         .value = value_,
+                                                         .mask = mask_},
+                                                        AttributesFor<kernels::AttentionBackwardV2>());
   }
 
   template <class Visit>
@@ -151,12 +259,8 @@ class Heads {
   const OpScope scope_{runtime::Op{.name = &OpScope::current(), .may_fall_back = false}};
 };
 
-// With the heads where they lie in `like`, so that the usual transpose and reshape afterwards copy nothing.
 Tensor NewHeads(const Tensor& like, int64_t channels) {
-  const int64_t heads = like.size(1), length = like.size(2);
-  if (like.stride(1) >= like.stride(2)) return NewTensor({like.size(0), heads, length, channels}, like.options());
-  return NewTensor({like.size(0), heads, length, channels}, {length * heads * channels, channels, heads * channels, 1},
-                   like.options());
+  return NewTensor({like.size(0), like.size(1), like.size(2), channels}, HeadStrides(like, channels), like.options());
 }
 
 bool Fuses(const Tensor& query, const Tensor& key, const Tensor& value, const OptionalTensor& mask, bool causal,
@@ -197,8 +301,13 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, c10::SymInt, c10::SymInt, Tensor, Ten
   const RandomState random = dropout > 0 ? Reserve({}, query.device()) : RandomState{};
   const Tensor out = NewHeads(query, value.size(3));
   const Tensor log_sum = NewTensor(query.sizes().slice(0, 3), query.options().dtype(Widened(query.scalar_type())));
-  Heads(query, key, value, mask.value_or(Tensor()), dropout, causal, scale, random).Forward(out, log_sum);
-  const SavedRandomState saved = Save(random, query.get_device());
+  const Heads heads(query, key, value, mask.value_or(Tensor()), dropout, causal, scale, random);
+  const bool has_own_mask = heads.TryForwardWithOwnMask(out, log_sum);
+  if (!has_own_mask) {
+    heads.Forward(out, log_sum);
+  }
+  const SavedRandomState saved =
+      Save(random.Advanced(has_own_mask && dropout > 0 ? kOwnMaskMark : 0), query.get_device());
   return {out, log_sum, {}, {}, query.size(2), key.size(2), saved.seed, saved.offset, {}};
 }
 
@@ -209,9 +318,23 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> AttentionBackward(
   TORCH_CHECK(!wanted[3] || !mask.defined(), "Fused attention has no gradient for its mask");
   const Tensor grad_query = NewHeads(query, query.size(3)), grad_key = NewHeads(key, key.size(3));
   const Tensor grad_value = NewHeads(value, value.size(3));
-  const RandomState random = dropout > 0 ? Restore({seed, offset}) : RandomState{};
-  const Heads heads(query, key, value, mask, dropout, causal, scale, random);
-  heads.Backward(grad_query, grad_key, grad_value, grad, out, log_sum);
+  const RandomState saved = dropout > 0 ? Restore({seed, offset}) : RandomState{};
+  const int64_t mark = saved.offset & kOwnMaskMark;
+  const Heads heads(query, key, value, mask, dropout, causal, scale, saved.Advanced(-mark));
+  const auto try_version_2 = [&](const Tensor& grad_out) {
+    return heads.TryBackward<kernels::AttentionBackwardV2>(grad_query, grad_key, grad_value, grad_out, out, log_sum);
+  };
+  if (mark == 0) {
+    if (dropout > 0 || !try_version_2(grad)) {
+      heads.Backward(grad_query, grad_key, grad_value, grad, out, log_sum);
+    }
+  } else if (!try_version_2(grad)) {
+    const Tensor planned_grad = NewHeads(query, value.size(3));
+    Assign(planned_grad, grad);
+    TORCH_CHECK(try_version_2(planned_grad),
+                "The npu driver made this attention's dropout mask, but now declines its backward pass. Since the "
+                "forward pass, the strides of its inputs or torch.use_deterministic_algorithms have changed.");
+  }
   return {grad_query, grad_key, grad_value, {}};
 }
 

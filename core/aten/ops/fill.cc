@@ -32,6 +32,15 @@ void KeepDiagonals(const Tensor& self, int64_t least, int64_t greatest, const Te
   k.Launch();
 }
 
+// It needs no program, and so no compilation.
+bool TryDriversFill(const Tensor& self) {
+  if (self.numel() == 0 || !self.is_non_overlapping_and_dense()) {
+    return false;
+  }
+  runtime::Device& device = DeviceOf(self.get_device());
+  return runtime::TryZero(device.current_stream(), OpScope::op(), BufferOf(self, device, NPUKIT_WRITE));
+}
+
 }  // namespace
 
 Tensor& Fill(Tensor& self, const Scalar& value) {
@@ -51,6 +60,7 @@ Tensor& Fill(Tensor& self, const Tensor& value) {
 }
 
 Tensor& Zero(Tensor& self) {
+  if (TryDriversFill(self)) return self;
   if (self.is_non_overlapping_and_dense() && self.itemsize() > 4) {  // As words, which every device has.
     Tensor words = self.as_strided({self.numel()}, {1}).view(at::kInt);
     Fill(words, 0);

@@ -47,7 +47,7 @@ class Replayer {
     }
   }
 
-  // Null if an input lies otherwise in its storage than it did.
+  // Null if an input lies otherwise in its storage than it did, or is otherwise aligned.
   std::optional<std::vector<Tensor>> Run(const std::vector<Tensor>& inputs) {
     Capture& capture = graph_->captured();
     const c10::Device device(kNpu, capture.device.index);
@@ -63,6 +63,7 @@ class Replayer {
       storages.push_back(NewTensor({int64_t(sizes_[i])}, at::dtype(at::kByte).device(device)).storage());
     std::vector<runtime::Location> places;
     std::ranges::transform(storages, std::back_inserter(places), PlaceOf);
+    if (!capture.Fits(places)) return {};
     // Graphs share their pools, so the commands of two must not alternate.
     static std::mutex mutex;
     const auto run = [&] {

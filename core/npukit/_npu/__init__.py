@@ -8,17 +8,19 @@ from npukit._npu import autocast as _autocast
 from npukit._npu import devices as _devices
 from npukit._npu import graphed as _graphed
 from npukit._npu import graphs, memory, random, streams
+from npukit._npu import native as _native
 from npukit._npu.autocast import *  # noqa: F403
 from npukit._npu.devices import *  # noqa: F403
 from npukit._npu.graphed import *  # noqa: F403
 from npukit._npu.graphs import *  # noqa: F403
 from npukit._npu.memory import *  # noqa: F403
+from npukit._npu.native import *  # noqa: F403
 from npukit._npu.random import *  # noqa: F403
 from npukit._npu.streams import *  # noqa: F403
 
 __all__ = ["are_compatible_impl_enabled", "use_compatible_impl"]
 __all__ += _autocast.__all__ + _devices.__all__ + memory.__all__ + random.__all__ + streams.__all__
-__all__ += _graphed.__all__ + graphs.__all__
+__all__ += _graphed.__all__ + graphs.__all__ + _native.__all__
 
 # What torch looks for in a device's module.
 _lazy_init = _runtime.start

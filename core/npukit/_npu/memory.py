@@ -79,7 +79,7 @@ def get_allocator_backend() -> str:
 def mem_get_info(device: Device = None) -> tuple[int, int]:
     """Returns the free and the total bytes of a device.
 
-    Free means not reserved by this process. Unlike on CUDA, the memory of other processes is not subtracted.
+    What other processes and libraries hold is not free, if the driver can tell.
     """
     return torch.accelerator.get_memory_info(_checked(device))
 

@@ -57,6 +57,13 @@ class Stream(torch.Stream):
         event.record(self)
         return event
 
+    def wait_native(self, handle: int = 0) -> None:
+        """Makes later work wait for a stream of the device's own software, such as a `torch.cuda.Stream.cuda_stream`.
+
+        0 is its default stream. `torch.cuda` has no such method.
+        """
+        _C.wait_for_native(self.device_index, self.stream_id, handle)
+
     def __repr__(self) -> str:
         return f"<torch.npu.Stream device={self.device} stream_id={self.stream_id}>"
 

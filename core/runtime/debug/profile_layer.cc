@@ -6,6 +6,7 @@
 #include <random>
 #include <unordered_map>
 
+#include "core/runtime/debug/tables_below.h"
 #include "core/runtime/device/delay.h"
 
 namespace npukit::runtime {
@@ -19,7 +20,7 @@ struct Jitter {
 };
 
 struct ProfiledDriver {
-  npukit_driver below;
+  TablesBelow below;
   Profile profile;
   std::mutex mutex{};
   std::unordered_map<npukit_stream*, Jitter> jitters{};
@@ -34,11 +35,11 @@ npukit_status Open(const npukit_options* given, uint32_t* out_device_count) {
   if (profiled->profile.jitter > 0) {
     options.always_queue = 1;
   }
-  return profiled->below.open(&options, out_device_count);
+  return profiled->below.driver().open(&options, out_device_count);
 }
 
 npukit_status DescribeDevice(uint32_t device, npukit_device_info* info) {
-  const npukit_status status = profiled->below.describe_device(device, info);
+  const npukit_status status = profiled->below.driver().describe_device(device, info);
   const Profile& profile = profiled->profile;
   std::snprintf(info->name, sizeof info->name, "%s", profile.name.c_str());
   if (profile.memory > 0) {
@@ -57,11 +58,11 @@ npukit_status PrepareKernel(uint32_t device, const npukit_kernel* kernel, npukit
   if (Lacks(kernel->name)) {
     return {NPUKIT_DECLINED, "the profile lacks this kernel"};
   }
-  return profiled->below.prepare_kernel(device, kernel, out_plan, out_traits);
+  return profiled->below.driver().prepare_kernel(device, kernel, out_plan, out_traits);
 }
 
 npukit_status CreateStream(uint32_t device, int32_t priority, npukit_stream** out_stream) {
-  const npukit_status status = profiled->below.create_stream(device, priority, out_stream);
+  const npukit_status status = profiled->below.driver().create_stream(device, priority, out_stream);
   if (status.code == NPUKIT_OK) {
     const std::lock_guard lock(profiled->mutex);
     std::seed_seq seed{profiled->jitters.size()};
@@ -84,22 +85,50 @@ void DelayAtRandom(npukit_stream* stream) {
   const uint32_t device = jitter.device;
   jitter.held_until = deadline;
   lock.unlock();
-  DelayStream(profiled->below, device, stream, deadline);
+  DelayStream(profiled->below.driver(), device, stream, deadline);
 }
 
 template <auto kEntry, class... Args>
 npukit_status Delayed(npukit_stream* stream, Args... args) {
   DelayAtRandom(stream);
-  return (profiled->below.*kEntry)(stream, args...);
+  return profiled->below.Call<kEntry>(stream, args...);
+}
+
+const void* GetProfiledExtension(const char* name) {
+  TablesBelow& below = profiled->below;
+  const std::string_view wanted = name;
+  // A chip without programs only copies. One with memory of its own shares that with nobody.
+  const bool computes = wanted == "bindings" || wanted == "fills";
+  const bool has_own_memory = profiled->profile.memory > 0 || !profiled->profile.host_addressable;
+  if ((computes && Lacks("programs")) || (wanted == "free_memory" && has_own_memory)) {
+    return nullptr;
+  }
+  if (profiled->profile.jitter <= 0) {
+    return below.Unchanged(name);
+  }
+  if (wanted == "bindings") {
+    using Table = npukit_bindings;
+    return below.Changed<Table>(name, [](Table& layer) { layer.launch_binding = Delayed<&Table::launch_binding>; });
+  }
+  if (wanted == "graphs") {
+    using Table = npukit_graphs;
+    return below.Changed<Table>(name, [](Table& layer) { layer.launch_graph = Delayed<&Table::launch_graph>; });
+  }
+  if (wanted == "fills") {
+    using Table = npukit_fills;
+    return below.Changed<Table>(name, [](Table& layer) { layer.fill = Delayed<&Table::fill>; });
+  }
+  return below.Unchanged(name);
 }
 
 }  // namespace
 
 npukit_driver WithProfile(const npukit_driver& below, const Profile& profile) {
-  profiled = new ProfiledDriver{below, profile};
+  profiled = new ProfiledDriver{TablesBelow(below), profile};
   npukit_driver layer = below;
   layer.open = Open;
   layer.describe_device = DescribeDevice;
+  layer.get_extension = GetProfiledExtension;
   if (Lacks("programs")) {
     layer.load_program = nullptr;
   }

@@ -14,7 +14,7 @@ constexpr int kClockReadings = 5;
 int64_t Now() { return std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count(); }
 
 std::unique_ptr<Event> MarkOn(Stream& stream) {
-  auto event = std::make_unique<Event>(stream.device);
+  auto event = std::make_unique<Event>(stream.device, Event::kTimed);
   event->Mark(stream);
   return event;
 }

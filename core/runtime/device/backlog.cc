@@ -31,7 +31,7 @@ void Backlog::Settle(bool may_wait) {
 
 void Backlog::EndSlice() {
   Slice slice{};
-  slice.end = std::make_shared<Event>(stream_.device);
+  slice.end = std::make_shared<Event>(stream_.device, Event::kTimed);
   ForgetFinished();
   slice.end->Mark(stream_);
   const uint64_t start = slice_end_ - kSliceLength;

@@ -21,4 +21,23 @@ npukit_launch Command::AbiLaunch() const {
           .scalars = scalars.data()};
 }
 
+npukit_kernel_launch Command::AbiArguments() const {
+  return {.struct_size = sizeof(npukit_kernel_launch),
+          .scalar_count = uint32_t(scalars.size()),
+          .id = op.name->id,
+          .buffers = buffers.data(),
+          .scalars = scalars.data(),
+          .workspace = Workspace()};
+}
+
+npukit_buffer Command::Workspace() const {
+  if (const auto* launch = As<ProgramLaunch>()) {
+    return launch->workspace;
+  }
+  if (const auto* launch = As<KernelLaunch>()) {
+    return launch->workspace;
+  }
+  return {};
+}
+
 }  // namespace npukit::runtime

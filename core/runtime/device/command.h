@@ -21,10 +21,18 @@ struct Op {
 };
 
 struct ProgramLaunch {
+  // Whether the driver has declined the program, or this layout of it.
+  bool IsDeclined() const { return !program->refusal.empty() || (binding && !binding->refusal.empty()); }
+  bool IsDeterministic() const {
+    return !program->traits.nondeterministic && !(binding && binding->traits.nondeterministic);
+  }
+
   const LoadedProgram* program;
   uint16_t parallel_rank;
   std::span<const int64_t> sizes;
   std::span<const int64_t> maps;
+  const Binding* binding = nullptr;  // Null if the driver has no bindings.
+  npukit_buffer workspace = {};
 };
 
 struct KernelLaunch {
@@ -47,6 +55,15 @@ struct Download {
 // To the command's first buffer, from its second.
 struct DeviceCopy {
   bool leaves_device;  // Whether either is on another device than the stream.
+};
+
+// Of the command's one buffer. Its scalars are the pattern and the width, as driver.h has them.
+struct MemoryFill {};
+
+// Commands that the driver has made a graph of. Observers are given those one at a time instead.
+struct GraphLaunch {
+  npukit_graph* graph;
+  double cost;  // Of them all.
 };
 
 struct EventRecord {
@@ -73,8 +90,8 @@ struct HostFallback {
   const std::function<void()>* run;
 };
 
-using Action = std::variant<ProgramLaunch, KernelLaunch, Upload, Download, DeviceCopy, EventRecord, EventWait, Delay,
-                            CollectiveCall, HostFallback>;
+using Action = std::variant<ProgramLaunch, KernelLaunch, Upload, Download, DeviceCopy, MemoryFill, GraphLaunch,
+                            EventRecord, EventWait, Delay, CollectiveCall, HostFallback>;
 
 // It borrows all that it points to, so that making one allocates nothing.
 struct NPUKIT_API Command {
@@ -95,6 +112,14 @@ struct NPUKIT_API Command {
   const Name& KernelName() const;
   // What a driver is given for a ProgramLaunch.
   npukit_launch AbiLaunch() const;
+  // What a driver is given for a binding or a named kernel, or for any command of a graph.
+  npukit_kernel_launch AbiArguments() const;
+  // Empty if it has none.
+  npukit_buffer Workspace() const;
+  // As a backlog counts.
+  double Cost() const;
+  // What it counts as a launch of, or null.
+  Name* Counted() const;
 
   Op op;
   Action action;

@@ -50,7 +50,13 @@ Device::Device(const npukit_driver& driver, int index, uint32_t ordinal, bool la
       ordinal(ordinal),
       launch_blocking(launch_blocking),
       info(Describe(driver, ordinal)),
-      timed_waits(FindExtension<npukit_timed_waits>(driver, "timed_waits")) {}
+      timed_waits(FindExtension<npukit_timed_waits>(driver, "timed_waits")),
+      free_memory(FindExtension<npukit_free_memory>(driver, "free_memory")),
+      fills(FindExtension<npukit_fills>(driver, "fills")),
+      event_flags(FindExtension<npukit_event_flags>(driver, "event_flags")),
+      bindings(FindExtension<npukit_bindings>(driver, "bindings")),
+      graphs(FindExtension<npukit_graphs>(driver, "graphs")),
+      native_handles(FindExtension<npukit_native_handles>(driver, "native_handles")) {}
 
 Stream& Device::MakeStream(int id) {
   if (id < 0 || id >= std::ssize(streams_)) {

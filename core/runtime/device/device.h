@@ -48,7 +48,14 @@ class NPUKIT_API Device {
   const uint32_t ordinal;  // As the driver counts.
   const bool launch_blocking;
   const npukit_device_info info;
-  const npukit_timed_waits* const timed_waits;  // Null if the driver has none.
+  // Each is null if the driver lacks the extension.
+  const npukit_timed_waits* const timed_waits;
+  const npukit_free_memory* const free_memory;
+  const npukit_fills* const fills;
+  const npukit_event_flags* const event_flags;
+  const npukit_bindings* const bindings;
+  const npukit_graphs* const graphs;
+  const npukit_native_handles* const native_handles;
 
  private:
   static constexpr int kPoolSize = 32;

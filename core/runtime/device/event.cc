@@ -16,15 +16,20 @@ constexpr std::chrono::microseconds kLongestSpin{200};
 constexpr std::chrono::microseconds kLongestSleep{2000};
 constexpr int kWaitPerSleep = 32;
 
-npukit_event* CreateEvent(const Device& device) {
+npukit_event* CreateEvent(const Device& device, Event::Timing timing) {
   npukit_event* handle = nullptr;
-  Check(device.driver.create_event(device.ordinal, &handle), "create an event");
+  if (timing == Event::kUntimed && device.event_flags) {
+    Check(device.event_flags->create_event_with_flags(device.ordinal, NPUKIT_EVENT_UNTIMED, &handle),
+          "create an event");
+  } else {
+    Check(device.driver.create_event(device.ordinal, &handle), "create an event");
+  }
   return handle;
 }
 
 }  // namespace
 
-Event::Event(Device& device) : device(device), handle(CreateEvent(device)) {}
+Event::Event(Device& device, Timing timing) : device(device), handle(CreateEvent(device, timing)) {}
 
 Event::~Event() {
   stream_observers.Notify(&StreamObserver::EventDestroyed, *this);

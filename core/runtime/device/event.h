@@ -21,7 +21,10 @@ using Deadline = std::chrono::steady_clock::time_point;
 // Waits and submissions can be interrupted, as waiting.h says; a submission has then been queued.
 class NPUKIT_API Event {
  public:
-  explicit Event(Device& device);
+  // An event that is not timed may cost the device less.
+  enum Timing { kUntimed, kTimed };
+
+  explicit Event(Device& device, Timing timing = kUntimed);
   Event(const Event&) = delete;
   ~Event();
 
@@ -41,7 +44,7 @@ class NPUKIT_API Event {
   void Arm();
   void Signal() noexcept;
 
-  // In nanoseconds on the device's clock. It has happened.
+  // In nanoseconds on the device's clock. It is timed, and has happened.
   int64_t Time() const;
 
   // The graph that it was recorded in, while that is still being captured.

@@ -20,6 +20,15 @@ struct LoadedProgram : std::enable_shared_from_this<LoadedProgram> {
   bool may_split = false;  // Whether the device has programs, and these dtypes.
 };
 
+// A program that the driver has planned for one layout.
+struct Binding : std::enable_shared_from_this<Binding> {
+  std::shared_ptr<const LoadedProgram> program;  // Before `handle`, since it must outlive that.
+  std::vector<int64_t> layout;                   // All that it depends on, as a key.
+  std::shared_ptr<npukit_binding> handle;
+  npukit_traits traits = {sizeof(npukit_traits), 0, 0};
+  std::string refusal;  // Empty unless it was declined.
+};
+
 struct Plan : std::enable_shared_from_this<Plan> {
   Name* kernel = nullptr;
   double cost = 0;  // As a backlog counts.

@@ -29,18 +29,17 @@ class DriverCall {
       : stream_(stream), driver_(stream.device.driver), command_(command) {}
 
   npukit_status operator()(const ProgramLaunch& action) const {
-    const npukit_launch launch = command_.AbiLaunch();
     const vm::DefaultFloatMode mode;  // The driver may do the work in this thread.
+    if (action.binding) {
+      const npukit_kernel_launch launch = command_.AbiArguments();
+      return stream_.device.bindings->launch_binding(stream_.handle, action.binding->handle.get(), &launch);
+    }
+    const npukit_launch launch = command_.AbiLaunch();
     return driver_.launch_program(stream_.handle, action.program->handle.get(), &launch);
   }
 
   npukit_status operator()(const KernelLaunch& action) const {
-    const npukit_kernel_launch launch = {.struct_size = sizeof launch,
-                                         .scalar_count = uint32_t(command_.scalars.size()),
-                                         .id = command_.op.name->id,
-                                         .buffers = command_.buffers.data(),
-                                         .scalars = command_.scalars.data(),
-                                         .workspace = action.workspace};
+    const npukit_kernel_launch launch = command_.AbiArguments();
     const vm::DefaultFloatMode mode;
     return driver_.launch_kernel(stream_.handle, action.plan->handle.get(), &launch);
   }
@@ -61,6 +60,17 @@ class DriverCall {
     const npukit_buffer& source = command_.buffers[1];
     return driver_.copy_on_device(stream_.handle, target.allocation, target.offset, source.allocation, source.offset,
                                   target.extent);
+  }
+
+  npukit_status operator()(const MemoryFill&) const {
+    const npukit_buffer& target = command_.buffers[0];
+    return stream_.device.fills->fill(stream_.handle, target.allocation, target.offset, target.extent,
+                                      uint32_t(command_.scalars[0].i), uint32_t(command_.scalars[1].i));
+  }
+
+  npukit_status operator()(const GraphLaunch& action) const {
+    const vm::DefaultFloatMode mode;
+    return stream_.device.graphs->launch_graph(stream_.handle, action.graph);
   }
 
   // These three come from Python with its lock held, and block on a driver that has no queue.
@@ -121,6 +131,9 @@ class AccountingOf {
     return {"copy on the device", Pacing::kWork, Bytes(), nullptr, /*may_be_declined=*/true};
   }
 
+  Accounting operator()(const MemoryFill&) const { return {"fill memory", Pacing::kWork, Bytes(), command_.op.name}; }
+  Accounting operator()(const GraphLaunch& action) const { return {"launch a graph", Pacing::kWork, action.cost}; }
+
   Accounting operator()(const EventRecord&) const { return {"record an event", Pacing::kMarker}; }
   Accounting operator()(const EventWait&) const { return {"wait for an event", Pacing::kWait}; }
   Accounting operator()(const Delay&) const { return {"delay a stream", Pacing::kWait}; }
@@ -168,6 +181,10 @@ npukit_status CallObserved(Stream& stream, const Command& command, std::string& 
 
 }  // namespace
 
+double Command::Cost() const { return std::visit(AccountingOf(*this), action).cost; }
+
+Name* Command::Counted() const { return std::visit(AccountingOf(*this), action).counted; }
+
 CommandRecorder* Stream::RecorderOf(const Command& command) const {
   if (!command.IsOrdering()) [[likely]] {
     return capture();
@@ -185,8 +202,8 @@ Refusal Stream::Submit(const Command& command) {
     return std::nullopt;
   }
   const auto* launch = command.As<ProgramLaunch>();
-  if (launch && !launch->program->refusal.empty()) {
-    return launch->program->refusal;
+  if (launch && launch->IsDeclined()) {
+    return launch->binding ? launch->binding->refusal : launch->program->refusal;
   }
 
   const Accounting accounting = std::visit(AccountingOf(command), command.action);

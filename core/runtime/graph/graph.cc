@@ -20,6 +20,7 @@ Graph::Graph(Stream& stream, uint64_t pool) : device(stream.device), pool(pool) 
 
 Graph::~Graph() {
   End();
+  stretches_.clear();
   if (!IsRunning()) {
     return;
   }
@@ -72,9 +73,8 @@ void Graph::Record(Stream& stream, const Command& command) {
   for (const npukit_buffer& buffer : command.buffers) {
     Hold(buffer);
   }
-  if (const auto* launch = command.As<KernelLaunch>()) {
-    Hold(launch->workspace);
-  }
+  Hold(command.Workspace());
+  stretches_.clear();
 }
 
 void Graph::Hold(const npukit_buffer& buffer) {
@@ -107,29 +107,42 @@ void Graph::MakeMovable(Location start, uint64_t size, uint64_t block_serial) {
     if (last_serials_[i] < block_serial) {
       continue;  // The memory was a temporary's then.
     }
-    for (npukit_buffer& buffer : commands_[i].buffers()) {
+    const std::span<const npukit_buffer> buffers = commands_[i].command().buffers;
+    for (size_t slot = 0; slot < buffers.size(); ++slot) {
+      const npukit_buffer& buffer = buffers[slot];
       if (begins_inside(buffer)) {
-        movable_.push_back({&buffer, place_count_, buffer.offset - start.offset});
+        movable_.push_back({&commands_[i], slot, place_remainders_.size(), buffer.offset - start.offset});
         LetGo(buffer);
-        buffer.allocation = nullptr;
+        commands_[i].Move(slot, nullptr, buffer.offset);
       }
     }
   }
-  ++place_count_;
+  place_remainders_.push_back(start.offset % NPUKIT_VECTOR_BYTES);
+}
+
+bool Graph::Fits(std::span<const Location> places) const {
+  const auto remainder_of = [](const Location& place) { return place.offset % NPUKIT_VECTOR_BYTES; };
+  return std::ranges::equal(places, place_remainders_, {}, remainder_of);
 }
 
 void Graph::Replay(Stream& stream, std::span<const Location> places) {
-  if (&stream.device != &device || places.size() != place_count_) {
+  if (&stream.device != &device || !Fits(places)) {
     throw Error(Error::kValue, "The graph was captured for " + device.label() + ", or for other tensors.");
   }
   const std::lock_guard lock(mutex_);
   used_on_.insert(&stream);
-  for (const auto& [buffer, place, offset] : movable_) {
-    buffer->allocation = places[place].allocation;
-    buffer->offset = places[place].offset + offset;
+  // A new allocation may have the handle of one that is gone.
+  const uint64_t deallocations = AllocatorOf(device).deallocations();
+  const bool handles_may_be_reused = std::exchange(deallocations_, deallocations) != deallocations;
+  for (const auto& [command, buffer, place, offset] : movable_) {
+    command->Move(buffer, places[place].allocation, places[place].offset + offset);
+    command->has_changed = command->has_changed || handles_may_be_reused;
   }
-  for (RecordedCommand& command : commands_) {
-    command.Replay(stream);
+  if (stretches_.empty()) {
+    stretches_ = Stretch::Divide(device, commands_);
+  }
+  for (Stretch& stretch : stretches_) {
+    stretch.Replay(stream);
   }
 }
 

@@ -8,7 +8,7 @@
 #include <map>
 #include <set>
 
-#include "core/runtime/graph/recorded_command.h"
+#include "core/runtime/graph/stretch.h"
 #include "core/runtime/memory/block.h"
 
 namespace npukit::runtime {
@@ -28,7 +28,8 @@ class NPUKIT_API Graph : public CommandRecorder {
   // Lets each replay put other memory in the place of these bytes. With the serial number of their block, that holds
   // only for the commands that came after it was allocated.
   void MakeMovable(Location start, uint64_t size, uint64_t block_serial = 0);
-  // Takes a place for each call of MakeMovable.
+  // Whether there is a place for each call of MakeMovable, as well aligned as that memory: commands are planned for it.
+  bool Fits(std::span<const Location> places) const;
   void Replay(Stream& stream, std::span<const Location> places = {});
 
   std::string Print();
@@ -38,7 +39,8 @@ class NPUKIT_API Graph : public CommandRecorder {
 
  private:
   struct MovableBuffer {
-    npukit_buffer* buffer;
+    RecordedCommand* command;
+    size_t buffer;
     size_t place;
     uint64_t offset;  // From that place.
   };
@@ -53,7 +55,9 @@ class NPUKIT_API Graph : public CommandRecorder {
   std::deque<RecordedCommand> commands_;
   std::vector<uint64_t> last_serials_;  // For each command, that of the block that was allocated last before it.
   std::vector<MovableBuffer> movable_;
-  size_t place_count_ = 0;
+  std::vector<uint64_t> place_remainders_;  // Of their offsets, by NPUKIT_VECTOR_BYTES.
+  uint64_t deallocations_ = 0;              // The allocator's count at the last replay.
+  std::vector<Stretch> stretches_;          // Made by the first replay.
   // How many buffers lie in each. They are kept from the driver, so that a replay cannot touch freed memory.
   std::map<const npukit_allocation*, size_t> held_;
 };

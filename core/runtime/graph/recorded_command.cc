@@ -16,6 +16,9 @@ RecordedCommand::RecordedCommand(const Stream& stream, const Command& command)
 void RecordedCommand::Keep(const Stream& stream, Action& action) {
   if (auto* launch = std::get_if<ProgramLaunch>(&action)) {
     prepared_ = launch->program->shared_from_this();
+    if (launch->binding) {
+      prepared_ = launch->binding->shared_from_this();
+    }
     sizes_.assign(launch->sizes.begin(), launch->sizes.end());
     maps_.assign(launch->maps.begin(), launch->maps.end());
     launch->sizes = sizes_;
@@ -36,15 +39,30 @@ void RecordedCommand::Keep(const Stream& stream, Action& action) {
     if (copy->leaves_device) {
       throw stream.CaptureError("A copy between devices");
     }
-  } else {
+  } else if (!command_.Is<MemoryFill>()) {
     throw stream.CaptureError(command_.op.name->text);
   }
 }
 
+void RecordedCommand::Move(size_t buffer, npukit_allocation* allocation, uint64_t offset) {
+  npukit_buffer& moved = buffers_[buffer];
+  has_changed = has_changed || moved.allocation != allocation || moved.offset != offset;
+  moved.allocation = allocation;
+  moved.offset = offset;
+}
+
+void RecordedCommand::Reseed() {
+  for (const RandomTag& tag : random_tags_) {
+    const int64_t number = tag.Number();
+    has_changed = has_changed || scalars_[tag.scalar].i != number;
+    scalars_[tag.scalar].i = number;
+  }
+}
+
 void RecordedCommand::Replay(Stream& stream) {
+  Reseed();
   std::vector<RandomTag> still_relative;  // For a replay inside another capture.
   for (const RandomTag& tag : random_tags_) {
-    scalars_[tag.scalar].i = tag.Number();
     RandomState state = tag.state.Rebased();
     if (state.source) {
       still_relative.push_back({tag.scalar, tag.part, std::move(state)});

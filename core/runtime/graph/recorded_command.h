@@ -13,12 +13,17 @@ class RecordedCommand {
   RecordedCommand(const Stream& stream, const Command& command);
   RecordedCommand(const RecordedCommand&) = delete;
 
-  // With the seeds and offsets that its sources have now.
+  // Takes the seeds and offsets that its sources have now.
+  void Reseed();
+  // It calls Reseed.
   void Replay(Stream& stream);
 
   const Command& command() const { return command_; }
-  // A change holds for later replays.
-  std::span<npukit_buffer> buffers() { return buffers_; }
+  // For later replays too.
+  void Move(size_t buffer, npukit_allocation* allocation, uint64_t offset);
+
+  // Whether a driver's graph may hold other buffers or scalars for it.
+  bool has_changed = false;
 
  private:
   void Keep(const Stream& stream, Action& action);
@@ -28,7 +33,7 @@ class RecordedCommand {
   std::vector<RandomTag> random_tags_;
   std::vector<int64_t> sizes_;
   std::vector<int64_t> maps_;
-  std::shared_ptr<const void> prepared_;  // Its program or plan.
+  std::shared_ptr<const void> prepared_;  // Its binding, or else its program or plan.
   std::shared_ptr<void> pinned_;          // The host's side of a copy.
   Command command_;                       // It points to the members above.
 };

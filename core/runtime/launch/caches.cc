@@ -5,6 +5,7 @@
 #include "core/runtime/device/per_device.h"
 #include "core/runtime/launch/bounded_cache.h"
 #include "core/runtime/launch/cost.h"
+#include "core/runtime/launch/handles.h"
 #include "core/vm/facts.h"
 
 namespace npukit::runtime {
@@ -43,6 +44,10 @@ void WriteKey(const npukit_kernel& kernel, std::string& key) {
     key += Bytes(operand.sizes, rank);
     key += Bytes(operand.strides, rank);
   }
+  key += Bytes(&kernel.math_mode, 1);
+  if (kernel.alignments) {
+    key += Bytes(kernel.alignments, kernel.operand_count);
+  }
   for (const npukit_attribute& attribute : std::span(kernel.attributes, kernel.attribute_count)) {
     key += attribute.name;
     key += '\0';
@@ -60,27 +65,6 @@ std::string NameMissingDType(const Device& device, uint32_t dtypes) {
   return device.label() + " has no " + std::string(vm::kDTypes[std::countr_zero(missing)].name);
 }
 
-// Empty unless the status declines. Throws for a failure.
-std::string RefusalIn(npukit_status status, const char* action) {
-  try {
-    Check(status, action);
-  } catch (const Declined& declined) {
-    return declined.what();
-  }
-  return {};
-}
-
-template <class Handle>
-std::shared_ptr<Handle> Own(Handle* handle, void (*destroy)(Handle*)) {
-  const auto release = [destroy](Handle* unused) {
-    // A thread may still hold it when the driver has closed.
-    if (IsRunning()) {
-      destroy(unused);
-    }
-  };
-  return {handle, release};
-}
-
 std::shared_ptr<LoadedProgram> Load(const Device& device, const Name& op, const npukit_program& program) {
   const std::string error = vm::Verify(program);
   if (!error.empty()) {
@@ -90,6 +74,7 @@ std::shared_ptr<LoadedProgram> Load(const Device& device, const Name& op, const 
   loaded->instructions.assign(program.instructions, program.instructions + program.instruction_count);
   loaded->program = program;
   loaded->program.instructions = loaded->instructions.data();
+  loaded->program.name = op.text.c_str();
 
   const npukit_driver& driver = device.driver;
   if (!driver.load_program) {
@@ -102,7 +87,7 @@ std::shared_ptr<LoadedProgram> Load(const Device& device, const Name& op, const 
   }
   loaded->may_split = true;
   npukit_executable* handle = nullptr;
-  const npukit_status status = driver.load_program(device.ordinal, &program, &handle, &loaded->traits);
+  const npukit_status status = driver.load_program(device.ordinal, &loaded->program, &handle, &loaded->traits);
   loaded->refusal = RefusalIn(status, "load a program");
   if (loaded->refusal.empty()) {
     loaded->handle = Own(handle, driver.unload_program);

@@ -6,7 +6,7 @@
 
 namespace npukit::runtime {
 
-// `op` is for the message if the program is malformed.
+// `op` names the program for the driver, and in the message if it is malformed.
 std::shared_ptr<const LoadedProgram> LoadProgram(Device& device, const Name& op, const npukit_program& program);
 
 // The same, at less cost if it is what this thread last loaded for the op. Valid until this thread's next call.

@@ -1,5 +1,6 @@
 #include "core/runtime/launch/launch.h"
 
+#include "core/runtime/launch/bindings.h"
 #include "core/runtime/launch/splitter.h"
 #include "core/runtime/memory/caching_allocator.h"
 
@@ -19,22 +20,23 @@ bool LaunchProgram(Stream& stream, Op op, const npukit_program& program, const n
                                 .random_tags = random_tags});
 }
 
-bool SubmitOrSplit(Stream& stream, const Command& command) {
-  const LoadedProgram& loaded = *command.As<ProgramLaunch>()->program;
-  if (!loaded.may_split) {
-    throw Declined(loaded.refusal);
+bool SubmitOrSplit(Stream& stream, Command command) {
+  const ProgramLaunch& launch = *command.As<ProgramLaunch>();
+  if (!launch.program->may_split) {
+    throw Declined(launch.program->refusal);
   }
+  const OwnedBlock workspace = Bind(stream, command);
   // A graph takes a program whole, and splits it at each replay. That is too late to fall back.
-  const bool was_declined_at_load = !loaded.refusal.empty();
-  if (was_declined_at_load) {
+  const bool was_declined = launch.IsDeclined();
+  if (was_declined) {
     CheckSplits(stream.device, command);
   }
-  const bool is_deterministic = !loaded.traits.nondeterministic;
+  const bool is_deterministic = launch.IsDeterministic();
   const Refusal refusal = stream.Submit(command);
   if (!refusal) {
     return is_deterministic;
   }
-  if (!was_declined_at_load) {
+  if (!was_declined) {
     CheckSplits(stream.device, command);
   }
   ++command.op.name->splits;

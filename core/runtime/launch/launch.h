@@ -11,7 +11,7 @@ NPUKIT_API bool LaunchProgram(Stream& stream, Op op, const npukit_program& progr
                               std::span<const RandomTag> random_tags = {});
 
 // The same, for a command that is a ProgramLaunch.
-bool SubmitOrSplit(Stream& stream, const Command& command);
+bool SubmitOrSplit(Stream& stream, Command command);
 
 // Supplies the workspace.
 NPUKIT_API void LaunchKernel(Stream& stream, Op op, const Plan& plan, std::span<const npukit_buffer> buffers,

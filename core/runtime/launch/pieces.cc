@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "core/runtime/device/fallback_policy.h"
+#include "core/runtime/launch/bindings.h"
 #include "core/runtime/launch/caches.h"
 #include "core/runtime/memory/caching_allocator.h"
 #include "core/runtime/memory/copies.h"
@@ -156,13 +157,15 @@ void PieceRunner::Run(const vm::Builder& piece, const std::vector<Dense>& operan
   std::vector<npukit_buffer> buffers(operands.size());
   std::ranges::transform(operands, buffers.begin(), &Dense::buffer);
   const auto loaded = LoadProgram(stream_.device, *op_.name, piece.program());
-  const Command command = {.op = op_,
-                           .action = ProgramLaunch{loaded.get(), parallel_rank, space.sizes, maps},
-                           .buffers = buffers,
-                           .scalars = {&scalar, 1}};
+  Command command = {.op = op_,
+                     .action = ProgramLaunch{loaded.get(), parallel_rank, space.sizes, maps},
+                     .buffers = buffers,
+                     .scalars = {&scalar, loaded->program.scalar_count}};
+  const OwnedBlock workspace = Bind(stream_, command);
+  const bool is_deterministic = command.As<ProgramLaunch>()->IsDeterministic();
   const Refusal refusal = stream_.Submit(command);
   if (!refusal) {
-    is_deterministic_ = is_deterministic_ && !loaded->traits.nondeterministic;
+    is_deterministic_ = is_deterministic_ && is_deterministic;
     return;
   }
   if (otherwise && otherwise()) {

@@ -40,7 +40,17 @@ void CachingAllocator::ResetStats(void (Stat::*reset)()) {
 
 uint64_t CachingAllocator::FreeBytes() {
   const std::lock_guard lock(mutex_);
-  return device_.info.total_memory - Current(MemoryStats::kReservedBytes);
+  return CountFreeBytes();
+}
+
+uint64_t CachingAllocator::CountFreeBytes() const {
+  const uint64_t unreserved = device_.info.total_memory - Current(MemoryStats::kReservedBytes);
+  if (!device_.free_memory) {
+    return unreserved;
+  }
+  uint64_t free = 0;
+  Check(device_.free_memory->query_free_memory(device_.ordinal, &free), "count its free memory");
+  return std::min(free, unreserved);
 }
 
 void CachingAllocator::SetFraction(double fraction) {
@@ -62,7 +72,7 @@ Error CachingAllocator::OutOfMemory(uint64_t size) const {
   const uint64_t reserved = Current(MemoryStats::kReservedBytes);
   const uint64_t allocated = Current(MemoryStats::kAllocatedBytes);
   std::string message = "NPU out of memory. Tried to allocate " + FormatSize(size) + ". " + device_.label() +
-                        " has a total capacity of " + FormatSize(total) + " of which " + FormatSize(total - reserved) +
+                        " has a total capacity of " + FormatSize(total) + " of which " + FormatSize(CountFreeBytes()) +
                         " is free. " + FormatSize(allocated) + " is allocated by PyTorch, and " +
                         FormatSize(reserved - allocated) + " is reserved but unallocated.";
   if (Limit() < total) {

@@ -24,6 +24,9 @@ struct Segment {
   // One that is shared with other processes is a single block, and is never reused.
   bool is_shared() const { return descriptor >= 0; }
 
+  // One that other software owns is a single block too, and is in no statistic.
+  bool is_imported() const { return bool(owner); }
+
   Device& device;
   Stream& stream;
   npukit_allocation* allocation;
@@ -33,10 +36,11 @@ struct Segment {
   MemoryStats::Pool pool;
   Block* first = nullptr;
   int descriptor = -1;
-  uint64_t graph_pool = 0;         // If only the captures that name this pool allocate from it.
-  int graphs = 0;                  // How many have commands that use it.
-  std::set<Stream*> used_on = {};  // By graphs that are gone.
-  uint64_t last_use = 0;           // The serial number of the last block that was allocated from it.
+  uint64_t graph_pool = 0;           // If only the captures that name this pool allocate from it.
+  int graphs = 0;                    // How many have commands that use it.
+  std::set<Stream*> used_on = {};    // By graphs that are gone.
+  uint64_t last_use = 0;             // The serial number of the last block that was allocated from it.
+  std::shared_ptr<void> owner = {};  // Keeps imported memory alive.
 };
 
 // Part of a segment.

@@ -161,6 +161,10 @@ void CachingAllocator::Free(Block* block) noexcept {
   }
   memory_observers.Notify(&MemoryObserver::Freeing, *block);
   CachingAllocator& self = allocators.Of(block->segment->device);
+  if (block->segment->is_imported()) [[unlikely]] {
+    self.FreeImport(block);
+    return;
+  }
   const std::lock_guard lock(self.mutex_);
   self.Decrease(Stats::kAllocation, *block->segment, 1);
   self.Decrease(Stats::kAllocatedBytes, *block->segment, block->size);
@@ -181,13 +185,13 @@ Block* CachingAllocator::Find(const void* pointer) {
   const std::lock_guard lock(mutex_);
   const auto next = segments_.upper_bound(address);
   if (next == segments_.begin()) {
-    return nullptr;
+    return FindImport(address);
   }
   Block* block = std::prev(next)->second.first;
   while (block && address >= block->address() + block->size) {
     block = block->after;
   }
-  return block && block->state == Block::kAllocated ? block : nullptr;
+  return block && block->state == Block::kAllocated ? block : FindImport(address);
 }
 
 void CachingAllocator::RecordStream(Block& block, Stream& stream) {
@@ -332,6 +336,7 @@ Block* CachingAllocator::AddSegment(npukit_allocation* allocation, void* address
 void CachingAllocator::RemoveSegment(const Segment& segment) {
   memory_observers.Notify(&MemoryObserver::SegmentRemoved, *segment.first);
   std::pmr::polymorphic_allocator(&nodes_).delete_object(segment.first);
+  ++deallocations_;
   device_.driver.deallocate(segment.allocation);
   if (!device_.info.host_addressable) {
     munmap(segment.address, segment.size);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <list>
 #include <map>
 #include <memory_resource>
 #include <mutex>
@@ -20,6 +21,10 @@ class NPUKIT_API CachingAllocator {
   Block* Allocate(uint64_t requested, Stream& stream);
   // Memory that other processes can open: new, or else what a descriptor from one of them stands for.
   Block* AllocateShared(uint64_t size, Stream& stream, int received_descriptor = -1);
+  // Memory of other software's, at its native address. `owner` is dropped once the block is free and its work is done.
+  Block* Import(uint64_t address, uint64_t size, Stream& stream, std::shared_ptr<void> owner);
+  // Drops the owners that can go. They may run any code, so the caller holds no lock.
+  void CollectImports();
   static void Free(Block* block) noexcept;
   // The allocated block that holds the address, or null.
   Block* Find(const void* pointer);
@@ -40,6 +45,8 @@ class NPUKIT_API CachingAllocator {
   void DropGraph(uint64_t pool, const std::set<const npukit_allocation*>& held, const std::set<Stream*>& used_on);
   // That of the block that was allocated last.
   uint64_t last_serial();
+  // Until this changes, no allocation's handle has come to stand for other memory.
+  uint64_t deallocations() const { return deallocations_; }
 
   void EmptyCache();
   std::vector<SegmentView> Segments();
@@ -93,7 +100,12 @@ class NPUKIT_API CachingAllocator {
   void Offer(Block* block);
   void Withdraw(Block* block);
 
+  // In imports.cc.
+  void FreeImport(Block* block) noexcept;
+  Block* FindImport(const std::byte* address);
+
   // In segment_release.cc.
+  void LetGoOf(Segment& segment, const std::set<Stream*>& used_on);
   void CollectFinished();
   void AwaitUsers(Lock& lock);
   void Retire(Segment& segment);
@@ -116,6 +128,7 @@ class NPUKIT_API CachingAllocator {
   // In allocator_reports.cc.
   uint64_t Limit() const;
   bool HasRoom(uint64_t size) const { return size + Current(MemoryStats::kReservedBytes) <= Limit(); }
+  uint64_t CountFreeBytes() const;
   Error OutOfMemory(uint64_t size) const;
 
   Device& device_;
@@ -123,6 +136,8 @@ class NPUKIT_API CachingAllocator {
   std::pmr::unsynchronized_pool_resource nodes_;
   std::pmr::map<Key, Block*> free_{&nodes_};
   std::map<const std::byte*, Segment> segments_;
+  std::list<Segment> imports_;  // Apart from the others, since their addresses may overlap any.
+  std::atomic<uint64_t> deallocations_{0};
   std::vector<Block*> awaiting_;
   std::array<Block*, kRecentBlocks> recent_{};
   size_t next_recent_ = 0;

@@ -76,6 +76,15 @@ void CopyOnDevice(Stream& stream, Location target, Location source, uint64_t siz
   }
 }
 
+bool TryZero(Stream& stream, Op op, const npukit_buffer& target) {
+  if (!stream.device.fills) {
+    return false;
+  }
+  const npukit_scalar pattern_and_width[] = {{.i = 0}, {.i = 1}};
+  stream.Submit({.op = op, .action = MemoryFill{}, .buffers = {&target, 1}, .scalars = pattern_and_width});
+  return true;
+}
+
 void CopyBetweenDevices(Location target, Location source, uint64_t size) {
   if (size == 0) {
     return;

@@ -16,4 +16,7 @@ NPUKIT_API void CopyOnDevice(Stream& stream, Location target, Location source, u
 // Runs on the current stream of the source's device, after that of the target's has caught up and before it goes on.
 NPUKIT_API void CopyBetweenDevices(Location target, Location source, uint64_t size);
 
+// False if the driver has no fills, and then nothing is queued. `target` is not empty.
+NPUKIT_API bool TryZero(Stream& stream, Op op, const npukit_buffer& target);
+
 }  // namespace npukit::runtime

@@ -106,6 +106,26 @@ void CachingAllocator::Hold(const npukit_allocation* allocation, int change) {
       segment.graphs += change;
     }
   }
+  for (Segment& segment : imports_) {
+    if (segment.allocation == allocation) {
+      segment.graphs += change;
+    }
+  }
+}
+
+void CachingAllocator::LetGoOf(Segment& segment, const std::set<Stream*>& used_on) {
+  --segment.graphs;
+  segment.used_on.insert(used_on.begin(), used_on.end());
+  if (!segment.is_shared() && !segment.is_imported()) {
+    return;
+  }
+  // Such a segment is not retired: it goes back as soon as its block's users are done.
+  for (Stream* stream : used_on) {
+    segment.first->users.Add(*stream);
+  }
+  if (segment.first->state == Block::kAwaitingUsers) {
+    segment.first->users.Close();
+  }
 }
 
 void CachingAllocator::DropGraph(uint64_t pool, const std::set<const npukit_allocation*>& held,
@@ -116,20 +136,13 @@ void CachingAllocator::DropGraph(uint64_t pool, const std::set<const npukit_allo
     graphs_of_pool_.erase(pool);
   }
   for (auto& [_, segment] : segments_) {
-    if (!held.contains(segment.allocation)) {
-      continue;
+    if (held.contains(segment.allocation)) {
+      LetGoOf(segment, used_on);
     }
-    --segment.graphs;
-    segment.used_on.insert(used_on.begin(), used_on.end());
-    if (!segment.is_shared()) {
-      continue;
-    }
-    // A shared segment is not retired: it goes back as soon as its block's users are done.
-    for (Stream* stream : used_on) {
-      segment.first->users.Add(*stream);
-    }
-    if (segment.first->state == Block::kAwaitingUsers) {
-      segment.first->users.Close();
+  }
+  for (Segment& segment : imports_) {
+    if (held.contains(segment.allocation)) {
+      LetGoOf(segment, used_on);
     }
   }
   for (Segment* segment : UnusedSegments()) {
@@ -151,6 +164,8 @@ void CachingAllocator::EmptyCache() {
   peak_ = Current(Stats::kActiveBytes);
   largest_trimmed_ = 0;
   regrown_ = 0;
+  lock.unlock();
+  CollectImports();
 }
 
 void CachingAllocator::Trim(uint64_t size, Lock& lock) {

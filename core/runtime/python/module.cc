@@ -139,7 +139,13 @@ NB_MODULE(runtime, m) {
   m.def("is_running", IsRunning);
   m.def("is_forked_child", IsForkedChild);
 
-  m.def("synchronize", [](int device) { GetDevice(device).Synchronize(); }, Unlocked());
+  m.def(
+      "synchronize",
+      [](int device) {
+        GetDevice(device).Synchronize();
+        AllocatorOf(GetDevice(device)).CollectImports();
+      },
+      Unlocked());
   m.def("stream_priority", [](int device, int id) { return GetDevice(device).stream(id).priority; });
   m.def("acquire_stream", [](int device) { return GetDevice(device).AcquireStream().id; });
   m.def("is_capturing", [] { return IsRunning() && GetDevice(CurrentDeviceIndex()).current_stream().capture(); });

@@ -47,6 +47,27 @@ class Switches:
         vars(self)[name] = value
 
 
+class MathMode:
+    """The original's `matmul` or `conv`. Its HF32 is TF32, so `allow_hf32` is the setting in `torch.backends`."""
+
+    __slots__ = ("_readable", "_writable")
+
+    def __init__(self, readable: Any, writable: Any) -> None:
+        # Torch's `allow_tf32` keeps both of its interfaces in step when it is set, but may raise when it is read.
+        self._readable = readable
+        self._writable = writable
+
+    @property
+    def allow_hf32(self) -> bool:
+        """Whether a driver may cut the factors of float32 products to 10 bits of mantissa."""
+        return bool(self._readable.fp32_precision == "tf32")
+
+    @allow_hf32.setter
+    def allow_hf32(self, value: bool) -> None:
+        check_type("allow_hf32", value, bool)
+        self._writable.allow_tf32 = value
+
+
 def set_compile_mode(jit_compile: bool = False) -> None:
     """Records `jit_compile` for `is_jit_compile_false`. Unlike in the original, it has no other effect."""
     check_type("jit_compile", jit_compile, bool)

@@ -9,7 +9,7 @@ from _npukit.commands import CommandError
 
 TEMPLATE = Path(__file__).parents[1] / "template"
 HEADER = Path(__file__).parents[2] / "npukit" / "include" / "driver.h"
-TAKEN = ("host", "opencl")
+TAKEN = ("host", "opencl", "cuda")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -95,7 +95,7 @@ Search SearchNamedFolders(const std::vector<LibraryFile>& files) {
   }
   // What no wheel has comes with the kernel's module, and there is only one to choose.
   for (const LibraryFile& file : files) {
-    if (!file.wheel_folder) {
+    if (!file.wheel_folder && search.obstacles.empty()) {
       search.TrySystem(file.name);
     }
   }

@@ -32,6 +32,17 @@ void SetAndNotify(std::atomic<bool>& flag) {
   releases.changed.notify_all();
 }
 
+// CUDA does not say what it gives for events in the wrong order.
+float MillisecondsBetween(CUevent from, CUevent to) {
+  float milliseconds = 0;
+  Check(cu.EventElapsedTime(&milliseconds, from, to), "time an event");
+  if (milliseconds > 0) {
+    return milliseconds;
+  }
+  Check(cu.EventElapsedTime(&milliseconds, to, from), "time an event");
+  return -milliseconds;
+}
+
 }  // namespace
 
 Moment::Moment(const Device& device, bool is_timed) : device_(&device) {
@@ -110,9 +121,7 @@ uint64_t DeviceClock::TimeOf(const std::shared_ptr<Moment>& moment) {
     return *moment->time_;
   }
   const ContextScope scope(*moment->device());
-  float milliseconds = 0;
-  CUevent origin = anchor_ ? anchor_->event() : moment->event();
-  Check(cu.EventElapsedTime(&milliseconds, origin, moment->event()), "time an event");
+  const float milliseconds = anchor_ ? MillisecondsBetween(anchor_->event(), moment->event()) : 0;
   const int64_t start = anchor_ ? *anchor_->time_ : std::chrono::nanoseconds(Clock::now().time_since_epoch()).count();
   moment->time_ = start + std::llround(double(milliseconds) * 1e6);
   if (!anchor_ || std::abs(milliseconds) > kAnchorReach) {

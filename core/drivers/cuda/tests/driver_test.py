@@ -14,7 +14,8 @@ ON_DOUBLES = {"NPUKIT_DRIVER": "cuda", "NPUKIT_CUDA_PATH": os.environ["NPUKIT_CU
 
 
 def command(*arguments, **variables):
-    result = run_python("-m", "npukit", *arguments, **ON_DOUBLES | variables)
+    """What the `npukit` command prints. `-m npukit` would take long to import torch."""
+    result = run_python("-c", "from _npukit.cli import main; main()", *arguments, **ON_DOUBLES | variables)
     return result.stdout + result.stderr
 
 

@@ -32,9 +32,11 @@ void KeepDiagonals(const Tensor& self, int64_t least, int64_t greatest, const Te
   k.Launch();
 }
 
-// It needs no program, and so no compilation.
+// It needs no program, and so no compilation. It takes only what a program could, so that the same ops fall back on
+// every driver.
 bool TryDriversFill(const Tensor& self) {
-  if (self.numel() == 0 || !self.is_non_overlapping_and_dense()) {
+  const bool has_program = self.itemsize() > 4 || std::ranges::count(kScalarTypes, self.scalar_type()) > 0;
+  if (!has_program || self.numel() == 0 || !self.is_non_overlapping_and_dense()) {
     return false;
   }
   runtime::Device& device = DeviceOf(self.get_device());

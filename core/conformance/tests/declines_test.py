@@ -63,6 +63,14 @@ def test_a_bad_line_is_named(listed, message, tmp_path):
         declines.amounts(tmp_path / "declines.txt", TIERS)
 
 
+def test_a_list_need_not_mention_the_additions(tmp_path):
+    path = tmp_path / "declines.txt"
+    path.write_text("[conformance]\nadditions.graphs.* 0")
+    listed = declines.amounts(path, TIERS)
+    assert listed["additions.graphs.replay"] == listed["kernels.attention"] == "0"
+    assert {"additions.fills", "kernels.attention.v2"} <= TIERS.keys() - listed.keys()
+
+
 def test_a_heading_may_name_several_suites(tmp_path):
     path = tmp_path / "declines.txt"
     path.write_text("[ops opinfo]  # Both.\nadd split::*\n\n[opinfo]\natan  # Only here.\n")

@@ -240,6 +240,50 @@ TEST_CASE("a launch must fit its plan") {
   CHECK(Describe(Catching([&] { matmul.CheckLaunch(launch, kWorkspace); })) == expected);
 }
 
+TEST_CASE("alignments and the math mode are read only from a struct that has them") {
+  const RawRequest request(Matmul::kSchema);
+  const uint32_t alignments[] = {16, 8, 1, 16};
+  npukit_kernel kernel = request.kernel();
+  kernel.alignments = alignments;
+  kernel.math_mode = NPUKIT_ALLOW_TF32;
+  const Parsed<Matmul> current(kernel);
+  CHECK(current.allows_tf32);
+  CHECK(current.operands[Matmul::kA].alignment == 8);
+  CHECK(current.operands[Matmul::kB].alignment == sizeof(float));
+  kernel.struct_size = offsetof(npukit_kernel, alignments);
+  const Parsed<Matmul> older(kernel);
+  CHECK(!older.allows_tf32);
+  CHECK(older.operands[Matmul::kA].alignment == sizeof(float));
+
+  const npukit_buffer buffer = {nullptr, 8, kTensorBytes, NPUKIT_READ | NPUKIT_WRITE, 0};
+  const std::vector<npukit_buffer> buffers(4, buffer);
+  const npukit_kernel_launch launch = {sizeof launch, 0, 0, buffers.data(), nullptr, {}};
+  CHECK_NOTHROW(older.CheckLaunch(launch, 0));
+  CHECK_THROWS_WITH(current.CheckLaunch(launch, 0), "operand 0 is at offset 8, which is no multiple of 16");
+}
+
+TEST_CASE("a launch gives attention's keys their length, and packed ones their strides") {
+  using kernels::AttentionV2;
+  const std::vector<npukit_operand> operands(AttentionV2::kSchema.operands.size(), kTensor);
+  const Request request(AttentionV2{}, {.variable_length = true, .packed_keys = true}, {0, 0, 0});
+  const Parsed<AttentionV2> attention(request.With(operands));
+  const Operand key = attention.operands[AttentionV2::kKey].AtLength(2);
+  CHECK(key.sizes == Sizes{2, 3, 2, 5});
+  CHECK(key.strides == Sizes{30, 10, 5, 1});
+  CHECK(attention.operands[AttentionV2::kMask].AtLength(2).strides == Sizes{60, 20, 5, 1});
+
+  std::vector<npukit_buffer> buffers(operands.size(), {nullptr, 0, kTensorBytes, NPUKIT_READ | NPUKIT_WRITE, 0});
+  buffers[AttentionV2::kKey].extent = key.Extent();
+  const auto launch_with = [&](int64_t length) {
+    const npukit_scalar scalars[] = {{.i = 0}, {.i = 0}, {.i = length}};
+    const npukit_kernel_launch launch = {sizeof launch, 3, 0, buffers.data(), scalars, {}};
+    return Describe(Catching([&] { attention.CheckLaunch(launch, 0); }));
+  };
+  CHECK(launch_with(2) == "ok");
+  CHECK(launch_with(3) == "invalid: operand 3 has 240 bytes, not 360");
+  CHECK(launch_with(5) == "invalid: operand 3 is [2, 3, 4, 5], and cannot have the length 5");
+}
+
 TEST_CASE("a schema counts its kernel's multiply-adds") {
   const std::vector<npukit_operand> operands(kernels::kMostOperands, kTensor);
   CHECK(Matmul::kSchema.multiply_adds(operands.data()) == 120 * 4);

@@ -13,6 +13,8 @@ typedef unsigned long long Wide;
 #define HAS_FLOAT64
 
 #define KERNEL extern "C" __global__ __launch_bounds__(GROUP)
+// Without the second bound, ptxas spills a few registers to fit one more block on a multiprocessor.
+#define LONG_KERNEL extern "C" __global__ __launch_bounds__(GROUP, 1)
 #define FUNCTION static __device__ __forceinline__
 #define GLOBAL
 #define SHARED __shared__

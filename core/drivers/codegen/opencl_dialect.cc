@@ -14,6 +14,7 @@ constexpr std::string_view kOpenClPrelude = R"cl(
 #endif
 
 #define KERNEL __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1)))
+#define LONG_KERNEL KERNEL
 #define FUNCTION static
 #define GLOBAL __global
 #define SHARED __local

@@ -2,6 +2,7 @@
 //
 // A dialect defines:
 //   KERNEL, FUNCTION                  what comes before the type of a kernel of GROUP threads, and of a function
+//   LONG_KERNEL                       as KERNEL, for one that needs many registers
 //   GLOBAL, SHARED, IN_SHARED         a pointer to the device's memory, a group's array, and a pointer into one
 //   ALIGNED(bytes)                    for a struct
 //   THREAD, GROUP_ID                  the numbers of a thread in its group, and of the group

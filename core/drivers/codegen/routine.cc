@@ -57,6 +57,7 @@ Routine::Routine(const npukit_program& program) : origins(Tidy(program, builder_
   const int affordable = std::min(kMostCostOfThread / cost, kRegistersForPoints / point_words);
   most_points = PowerOfTwoUpTo(affordable, kMostPoints);
   most_rows = PowerOfTwoUpTo(kRegistersForTotals / std::max(total_words, 1), most_points);
+  is_long = most_points < kMostPoints;
   has_several_passes = facts.last_phase + int(writes_elements) > 1;
 }
 

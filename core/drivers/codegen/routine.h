@@ -27,8 +27,9 @@ class Routine {
   const vm::SlotOrigins origins;  // Its buffers, maps and scalars are numbered anew, without gaps.
   const vm::ProgramFacts facts;
   std::vector<vm::Instruction> accesses;
-  int most_points = 1;  // That a thread may work on at once, for the sake of registers and of compile time.
-  int most_rows = 1;    // Likewise, if it keeps the totals of several rows.
+  int most_points = 1;   // That a thread may work on at once, for the sake of registers and of compile time.
+  int most_rows = 1;     // Likewise, if it keeps the totals of several rows.
+  bool is_long = false;  // It cannot afford a whole tile.
   bool has_several_passes = false;
 };
 

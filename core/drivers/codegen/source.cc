@@ -76,8 +76,8 @@ class Writer {
       text_.Line("#define $0", {Fill(kWordMacros[word], {Text::Word(word)})});
     }
     text_.Line("typedef struct { long at[$0]; } Words;", {text_.words.count()});
-    text_.Line("KERNEL void $0($1 words, GLOBAL Fault* fault",
-               {name, variant.has_table ? "GLOBAL const long*" : "const Words"});
+    text_.Line("$0 void $1($2 words, GLOBAL Fault* fault", {text_.routine.is_long ? "LONG_KERNEL" : "KERNEL", name,
+                                                            variant.has_table ? "GLOBAL const long*" : "const Words"});
     for (int buffer = 0; buffer < text_.words.buffer_count; ++buffer) {
       text_.Line("    , GLOBAL $0* b$1", {StoredTypeName(text_.routine.facts.buffer_dtypes[buffer]), buffer});
     }

@@ -7,6 +7,9 @@
 namespace npukit::cuda {
 namespace {
 
+// In a row. A graph that is built for each replay is slower than its commands.
+constexpr int kMostRebuilds = 4;
+
 // These give `node` the parameters of `model`, which is in another graph, or else return false.
 
 bool UpdateKernel(CUgraphExec executable, CUgraphNode node, CUgraphNode model) {
@@ -31,8 +34,10 @@ bool UpdateNode(CUgraphExec executable, CUgraphNode node, CUgraphNode model, CUc
   switch (type) {
     case CU_GRAPH_NODE_TYPE_KERNEL: return UpdateKernel(executable, node, model);
     case CU_GRAPH_NODE_TYPE_MEMCPY: {
+      // A source on the host may belong to the model's graph, which is about to go.
       CUDA_MEMCPY3D parameters{};
       return cu.GraphMemcpyNodeGetParams(model, &parameters) == CUDA_SUCCESS &&
+             parameters.srcMemoryType != CU_MEMORYTYPE_HOST &&
              cu.GraphExecMemcpyNodeSetParams(executable, node, &parameters, context) == CUDA_SUCCESS;
     }
     case CU_GRAPH_NODE_TYPE_MEMSET: {
@@ -70,9 +75,13 @@ void Graph::Update(const npukit_command* commands, std::span<const uint32_t> cha
   if (std::ranges::any_of(changed, [&](uint32_t place) { return place >= command_count_; })) {
     throw Failure(NPUKIT_INVALID, "an update names a command past the graph's " + std::to_string(command_count_));
   }
-  if (!UpdateInPlace(commands, changed)) {
-    activity_.Retire(std::exchange(instance_, Build({commands, command_count_})));
+  if (UpdateInPlace(commands, changed)) {
+    rebuilds_ = 0;
+    return;
   }
+  ++rebuilds_;
+  DeclineUnless(rebuilds_ <= kMostRebuilds, "CUDA cannot update this graph in place");
+  activity_.Retire(std::exchange(instance_, Build({commands, command_count_})));
 }
 
 void Graph::Launch(Stream& stream) {

@@ -18,7 +18,7 @@ class Graph {
   ~Graph();
 
   // Captures only the commands that have changed, and gives their parameters to the nodes that stand for them. Where
-  // that is not possible, it builds the graph again.
+  // that is not possible, it builds the graph again, or declines if that keeps happening.
   void Update(const npukit_command* commands, std::span<const uint32_t> changed);
   void Launch(Stream& stream);
 
@@ -32,6 +32,7 @@ class Graph {
   const Submitter submit_;
   const size_t command_count_;
   std::shared_ptr<Instance> instance_;
+  int rebuilds_ = 0;  // Since the last update in place.
 };
 
 }  // namespace npukit::cuda

@@ -13,6 +13,9 @@
 namespace npukit::cuda::dnn {
 namespace {
 
+// cuDNN gives NaN in a row whose mask is the dtype's least value throughout. This absorbs any score as well.
+constexpr double kLeastMask = -0x1p41;
+
 // Whether rows are contiguous and aligned, and none is repeated. cuDNN assumes this, and does not check it.
 bool HasVectorRows(const View& view) {
   for (size_t d = 0; d < 3; ++d) {
@@ -132,8 +135,16 @@ class FusedAttention {
     const vm::DType dtype = mask.dtype == problem_.dtype() ? mask.dtype : NPUKIT_FLOAT32;
     const bool is_dense = distinct.IsAligned() && distinct.LiesAs(RowMajorStrides(distinct.sizes));
     const bool is_usable = dtype == mask.dtype && (is_dense || (problem_.keys % 8 == 0 && HasVectorRows(distinct)));
-    View placed = is_usable ? WithUsualStrides(distinct) : sequence_->Reserve(dtype, distinct.sizes);
-    sequence_->Copy(placed, distinct);
+    const bool needs_floor = dtype != NPUKIT_FLOAT16;
+    View placed = is_usable && !needs_floor ? WithUsualStrides(distinct) : sequence_->Reserve(dtype, distinct.sizes);
+    if (needs_floor) {
+      Pointwise program;
+      const vm::Value term = program.Load(distinct);
+      const vm::Value is_too_low = (term < kLeastMask) & (term != -INFINITY);
+      sequence_->Add(program.Store(device_, placed, vm::where(is_too_low, kLeastMask, term)));
+    } else {
+      sequence_->Copy(placed, distinct);
+    }
     // cuDNN broadcasts batches and heads of size 1, and queries by a stride of 0.
     if (placed.sizes[2] != problem_.queries) {
       placed.sizes[2] = problem_.queries;

@@ -48,6 +48,10 @@ void DeclineBeyondCudnn(const Device& device, const AttentionProblem& problem) {
   }
   DeclineUnless(!problem.is_backward() || problem.keys % 128 == 0 || version > 91500,
                 "attention's gradients need cuDNN 9.15.1 or later, unless the keys are a multiple of 128");
+  // In both cases cuDNN leaves its padding unmasked, which gives NaN in a row whose scores are all very negative.
+  const bool ends_in_half_tile = device.compute_capability == 90 && problem.keys % 128 == 64;
+  DeclineUnless(!problem.is_backward() || !problem.tensors.mask || (!ends_in_half_tile && problem.queries > 1),
+                "with a mask and these lengths, cuDNN's gradients can be NaN");
 }
 
 }  // namespace npukit::cuda::dnn

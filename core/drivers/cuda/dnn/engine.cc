@@ -9,6 +9,8 @@ using Notes = std::vector<cudnnBackendNumericalNote_t>;
 
 // Newer versions of cuDNN may have more kinds than the headers.
 constexpr int64_t kMostNotes = 64;
+// An engine further down the list can be many times as slow.
+constexpr size_t kFastSuggestions = 5;
 
 Notes NotesOf(const Descriptor& configuration) {
   const auto engines = configuration.GetDescriptors(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1);
@@ -25,9 +27,7 @@ class Engine {
     operations.Set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, handle.get());
     const cudnnBackendDescriptor_t finalized = graph_.Keep(std::move(operations));
 
-    EngineRules deterministic = rules;
-    deterministic.refused.push_back(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC);
-    if (rules.prefers_determinism && Choose(handle, finalized, deterministic)) {
+    if (rules.prefers_determinism && ChooseDeterministic(handle, finalized, rules)) {
       return;
     }
     if (!Choose(handle, finalized, rules)) {
@@ -58,6 +58,17 @@ class Engine {
   bool is_nondeterministic = false;
 
  private:
+  bool ChooseDeterministic(const LockedHandle& handle, cudnnBackendDescriptor_t operations, EngineRules rules) {
+    rules.refused.push_back(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC);
+    std::vector<Descriptor> suggestions = Suggestions(operations, CUDNN_HEUR_MODE_A);
+    for (size_t i = 0; i < std::min(suggestions.size(), kFastSuggestions); ++i) {
+      if (Try(handle, std::move(suggestions[i]), rules)) {
+        return true;
+      }
+    }
+    return false;
+  }
+
   bool Choose(const LockedHandle& handle, cudnnBackendDescriptor_t operations, const EngineRules& rules) {
     for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
       for (Descriptor& configuration : Suggestions(operations, mode)) {

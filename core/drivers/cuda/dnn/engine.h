@@ -9,7 +9,7 @@ namespace npukit::cuda::dnn {
 struct EngineRules {
   // An engine with one of these notes is never used.
   std::vector<cudnnBackendNumericalNote_t> refused;
-  // Whether to use a nondeterministic engine only if no other will do.
+  // Whether to use a nondeterministic engine only if none of the fastest few is deterministic.
   bool prefers_determinism = false;
   uint64_t largest_workspace = UINT64_MAX;
 };

@@ -119,5 +119,26 @@ TEST_CASE("an update captures only what has changed, and does not instantiate th
   }
 }
 
+TEST_CASE("a graph whose nodes change at every update is declined") {
+  Rig rig;
+  const npukit_buffer place = rig.Upload(Integers{0});
+  npukit_scalar fills = {.i = 1};
+  const npukit_kernel_launch launch = {sizeof launch, 1, 0, &place, &fills, {}};
+  const std::vector<npukit_command> commands = {{0, 0, nullptr, nullptr, &launch}};
+  const auto submit = [](Stream& stream, const npukit_command& command) {
+    for (int64_t i = 0; i < command.launch->scalars[0].i; ++i) {
+      Fill(stream, command.launch->buffers[0], i, 4);
+    }
+  };
+  Graph graph(rig.activity, submit, commands);
+  const uint32_t changed[] = {0};
+  for (fills.i = 2; fills.i <= 5; ++fills.i) {
+    graph.Update(commands.data(), changed);
+  }
+  graph.Launch(rig.stream);
+  CHECK(rig.Read<int>(place) == Integers{4});
+  CHECK_THROWS_WITH(graph.Update(commands.data(), changed), doctest::Contains("in place"));
+}
+
 }  // namespace
 }  // namespace npukit::cuda

@@ -112,6 +112,26 @@ TEST_CASE_FIXTURE(Fixture, "only attention's gradients are nondeterministic") {
   CHECK(attention.PlanBackward().traits.nondeterministic == 1);
 }
 
+TEST_CASE_FIXTURE(Fixture, "a mask of the least finite value hides its keys") {
+  Case c = NewCase();
+  Attention attention(c, NPUKIT_BFLOAT16, kGrouped);
+  attention.AddMask(NPUKIT_BFLOAT16, {1, 0, 1, 1});
+  for (int64_t key = 0; key < 30; ++key) {
+    SetElement(*attention.mask, {1, 0, 2, key}, -0x1.FEp127);
+  }
+  attention.CheckBackward();
+}
+
+TEST_CASE_FIXTURE(Fixture, "masked gradients that cuDNN may get wrong are declined" * doctest::test_suite("doubles")) {
+  for (const AttentionSizes& sizes : {AttentionSizes{1, 1, 1, 4, 192, 8, 8}, AttentionSizes{1, 1, 1, 1, 40, 8, 8}}) {
+    Case c = NewCase();
+    Attention attention(c, NPUKIT_BFLOAT16, sizes);
+    CHECK(attention.PlanBackward().code == NPUKIT_OK);
+    attention.AddMask(NPUKIT_BFLOAT16, {1, 0, 1, 1});
+    CHECK(attention.PlanBackward().IsDeclinedFor("NaN"));
+  }
+}
+
 TEST_CASE_FIXTURE(Fixture, "attention beyond cuDNN is declined with its cause") {
   Case c = NewCase();
   const auto plan = [&](DType dtype, const AttentionSizes& sizes, double scale, double dropout) {

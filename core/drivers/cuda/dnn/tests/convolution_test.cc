@@ -129,12 +129,19 @@ TEST_CASE_FIXTURE(Fixture, "float32 is cut to TF32 only if that is allowed" * do
   CHECK(layer.LargestError() < 1e-2);
 }
 
-TEST_CASE_FIXTURE(Fixture, "a deterministic engine is preferred, with a bounded workspace") {
+TEST_CASE_FIXTURE(Fixture, "a fast deterministic engine is preferred, with a bounded workspace") {
   Case c = NewCase();
-  const Planned planned = Layer(c, NPUKIT_FLOAT32, {2, 8, 6, 6}, 8, 1, RowMajor).PlanWeightGradient(session);
+  const Planned planned = Layer(c, NPUKIT_FLOAT16, {2, 8, 6, 6}, 8, 1, RowMajor).PlanWeightGradient(session);
   REQUIRE(planned.code == NPUKIT_OK);
   CHECK(planned.traits.nondeterministic == 0);
   CHECK(planned.traits.workspace_size < 257 << 20);
+}
+
+TEST_CASE_FIXTURE(Fixture, "a fallback engine is not taken for its determinism" * doctest::test_suite("doubles")) {
+  Case c = NewCase();
+  const Planned planned = Layer(c, NPUKIT_FLOAT32, {2, 8, 6, 6}, 8, 1, RowMajor).PlanWeightGradient(session);
+  REQUIRE(planned.code == NPUKIT_OK);
+  CHECK(planned.traits.nondeterministic == 1);
 }
 
 TEST_CASE_FIXTURE(Fixture, "ReLU keeps a NaN") {

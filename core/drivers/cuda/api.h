@@ -24,15 +24,17 @@ using kit::Failure;
   F(ModuleLoadData) F(ModuleGetFunction) F(FuncGetAttribute) F(FuncSetAttribute) F(LaunchKernel) \
   F(DeviceCanAccessPeer) F(CtxEnablePeerAccess) F(PointerGetAttributes) \
   F(StreamBeginCapture) F(StreamEndCapture) F(StreamGetCaptureInfo) \
-  F(GraphInstantiateWithFlags) F(GraphLaunch) F(GraphDestroy) F(GraphExecDestroy) F(GraphGetNodes) F(GraphNodeGetType) \
-  F(GraphKernelNodeGetParams) F(GraphMemcpyNodeGetParams) F(GraphMemsetNodeGetParams) \
+  F(GraphInstantiateWithFlags) F(GraphLaunch) F(GraphDestroy) F(GraphExecDestroy) F(GraphGetNodes) \
+  F(GraphNodeGetType) F(GraphKernelNodeGetParams) F(GraphMemcpyNodeGetParams) F(GraphMemsetNodeGetParams) \
   F(GraphExecKernelNodeSetParams) F(GraphExecMemcpyNodeSetParams) F(GraphExecMemsetNodeSetParams)
 // clang-format on
 
 struct Api {
+  // NOLINTBEGIN(bugprone-macro-parentheses, readability-identifier-naming): they keep NVIDIA's names.
 #define NPUKIT_DECLARE(name) decltype(&cu##name) name;
   NPUKIT_CUDA_FUNCTIONS(NPUKIT_DECLARE)
 #undef NPUKIT_DECLARE
+  // NOLINTEND(bugprone-macro-parentheses, readability-identifier-naming)
   int version;  // Such as 12080 for CUDA 12.8.
 };
 

@@ -1,6 +1,7 @@
 #include "core/drivers/cuda/graph.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/drivers/cuda/capture.h"
 

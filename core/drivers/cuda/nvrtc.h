@@ -37,9 +37,11 @@ class Nvrtc {
 
  private:
   struct Functions {
+    // NOLINTBEGIN(bugprone-macro-parentheses, readability-identifier-naming): they keep NVIDIA's names.
 #define NPUKIT_DECLARE(name) decltype(&nvrtc##name) name;
     NPUKIT_NVRTC_FUNCTIONS(NPUKIT_DECLARE)
 #undef NPUKIT_DECLARE
+    // NOLINTEND(bugprone-macro-parentheses, readability-identifier-naming)
   };
 
   void Check(nvrtcResult result) const;

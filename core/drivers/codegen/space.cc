@@ -1,5 +1,6 @@
 #include "core/drivers/codegen/space.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <tuple>
 

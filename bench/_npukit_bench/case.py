@@ -17,6 +17,7 @@ class Workload:
     prepare: Callable[[], Any] = lambda: None
     trains: bool = False
     steps: float = 1  # Times are for one.
+    repeats: int = 1  # Calls of `run` in each turn but the first.
 
 
 Build = Callable[[str, str], Workload]  # From a device and the name of a language model.
@@ -44,11 +45,15 @@ class Case:
     peers: tuple[Contender, ...]
     tolerance: float = 1e-3
     memory_goal: float | None = None  # Our peak over that of the first peer.
+    first_goal: float | None = None  # On a GPU: the first peer's time to its first result, over ours.
     component: str | None = None  # Besides core.
     cpu_flag: str | None = None  # What the goal asks of the CPU.
     cold: bool = False  # Each turn is the first in a new process, with empty caches.
     light: bool = False  # It may run in the processes of the case before, so its memory is not measured.
     neighbour: bool = False  # Another process keeps a core busy.
+    # Or rehearsing for one. Its processes start with empty caches and in one math mode, its memory is the device's, and
+    # its tolerance is for the norm of the outputs' difference.
+    on_gpu: bool = False
     environment: Mapping[str, str] = field(default_factory=dict)
 
     @property

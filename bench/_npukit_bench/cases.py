@@ -6,6 +6,7 @@ from typing import Any
 
 from _npukit_bench import all_reduce, kernels, limits, models, small
 from _npukit_bench.case import Build, Case, Contender
+from _npukit_bench.gpu.cases import GPU, REHEARSAL
 
 # With these, glibc keeps what is freed, and the CPU backend does not page-fault.
 TUNED_MALLOC = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40), "MALLOC_TOP_PAD_": str(64 << 20)}
@@ -138,7 +139,7 @@ CONDITIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "neighbour": ("a busy neighbour", {"neighbour": True}),
 }
 
-GROUPS = {
+CPU_GROUPS = {
     "models": {name: eager_model(*model) for name, model in MODELS.items()},
     "compiled": {f"compiled-{name}": compiled(*model) for name, model in MODELS.items()},
     "families": {
@@ -183,7 +184,14 @@ GROUPS = {
         "all-reduce-64mb": collective("64 MB", 64 << 20, 4),
     },
 }
+GROUPS = CPU_GROUPS | GPU.groups() | REHEARSAL.groups()
 CASES = {name: case for group in GROUPS.values() for name, case in group.items()}
 
 # For the geometric mean over a whole group, against one peer.
-MEAN_GOALS = {("models", "cpu"): 1.5, ("models", "tuned-malloc"): 1.3, ("compiled", "inductor"): 1.2}
+MEAN_GOALS = {
+    ("models", "cpu"): 1.5,
+    ("models", "tuned-malloc"): 1.3,
+    ("compiled", "inductor"): 1.2,
+    **GPU.mean_goals(),
+    **REHEARSAL.mean_goals(),
+}

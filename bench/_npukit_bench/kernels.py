@@ -9,6 +9,7 @@ from _npukit_bench.case import FLOAT32_BYTES, Workload
 
 Shape = tuple[int, ...]
 
+ITEM_BYTES = {"float32": FLOAT32_BYTES, "bfloat16": 2}
 SIZES = {"1kb": 1 << 10, "64kb": 64 << 10, "4mb": 4 << 20, "256mb": 256 << 20}
 
 # A rough model of a machine, which only decides how many calls make a turn.
@@ -36,10 +37,11 @@ class Kernel:
     reads: int = 1  # Large arrays.
     writes: int = 1
     operations: Callable[..., int] | None = None  # From the shapes, where arithmetic is the bound.
+    dtype: str = "float32"
 
     def shapes_for(self, size: int) -> list[Shape]:
         """The shapes of the operands."""
-        return self.shapes(size // FLOAT32_BYTES // (self.reads + self.writes))
+        return self.shapes(size // ITEM_BYTES[self.dtype] // (self.reads + self.writes))
 
     def operation_count(self, size: int) -> int:
         """The floating-point operations of one call, or 0 where memory is the bound."""
@@ -104,7 +106,7 @@ def workload(device: str, _: str, kernel: Kernel, size: int) -> Workload:
     """Calls of the op on random operands."""
     import torch
 
-    operands = [torch.rand(shape).to(device) for shape in kernel.shapes_for(size)]
+    operands = [torch.rand(shape).to(device, getattr(torch, kernel.dtype)) for shape in kernel.shapes_for(size)]
     calls = kernel.calls(size)
 
     def run(_: None) -> Any:

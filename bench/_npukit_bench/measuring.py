@@ -36,23 +36,39 @@ def _installed_contenders(case: Case) -> list[Contender]:
     return installed
 
 
+def _relative_difference(theirs: list[float], ours: list[float]) -> float:
+    return math.dist(theirs, ours) / max(math.hypot(*theirs), sys.float_info.min)
+
+
 def check_outputs(name: str, outputs: dict[str, list[float]]) -> None:
     """Raises CommandError if a peer's output differs from ours by more than the case's tolerance."""
     case = CASES[name]
     for peer in case.peers:
         if not peer.comparable or peer.name not in outputs:
             continue
+        problem = f"{name} gives other results on {case.ours.name} than on {peer.name}"
+        if case.on_gpu:
+            difference = _relative_difference(outputs[peer.name], outputs[case.ours.name])
+            if math.isnan(difference) or difference > case.tolerance:
+                raise CommandError(f"{problem}: they differ by {difference:.2%}, and may by {case.tolerance:.2%}.")
+            continue
         for theirs, ours in zip(outputs[peer.name], outputs[case.ours.name], strict=True):
             if not math.isclose(theirs, ours, rel_tol=case.tolerance, abs_tol=case.tolerance):
-                raise CommandError(f"{name} gives other results on {case.ours.name} than on {peer.name}.")
+                raise CommandError(f"{problem}.")
 
 
-def _compare(case: Case, turns: Turns) -> dict[str, Any]:
+def compare(case: Case, turns: Turns) -> dict[str, Any]:
+    """The result of a case, from what its contenders measured."""
     seconds = {name: [turn["seconds"] for turn in own] for name, own in turns.items()}
     result: dict[str, Any] = {"title": case.title, "seconds": seconds, "peers": {}}
     if not (case.cold or case.light):
         result["memory"] = {name: own[-1]["memory"] for name, own in turns.items()}
         result["memory_goal"] = case.memory_goal
+    if case.on_gpu:
+        result["fallbacks"] = turns[case.ours.name][-1]["fallbacks"]
+    if case.on_gpu and not case.light:
+        result["first_seconds"] = {name: own[-1]["first"] for name, own in turns.items()}
+        result["first_goal"] = case.first_goal
     for peer in case.peers:
         if peer.name not in turns:
             continue
@@ -77,7 +93,12 @@ class Bench(ExitStack):
         case = CASES[name]
         contenders = _installed_contenders(case)
         measure_turns = self._cold_turns if case.cold else self._warm_turns
-        return _compare(case, measure_turns(name, contenders))
+        try:
+            return compare(case, measure_turns(name, contenders))
+        except CommandError:  # A worker that has failed serves no other case.
+            self.close()
+            self._shared_workers.clear()
+            raise
 
     def _warm_turns(self, name: str, contenders: list[Contender]) -> Turns:
         turns: Turns = {contender.name: [] for contender in contenders}

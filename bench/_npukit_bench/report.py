@@ -65,21 +65,50 @@ def _memory_line(result: dict[str, Any]) -> str:
     peer = next(iter(result["peers"]))
     theirs = result["memory"][peer]
     ours = result["memory"]["npu"]
+    if theirs is None:
+        return _line(result["title"], peer, "", f"{ours // MIB} MB", "", "", "")
     ratio = ours / theirs
     goal = _verdict(result["memory_goal"], ratio, at_most=True)
     return _line(result["title"], peer, f"{theirs // MIB} MB", f"{ours // MIB} MB", f"{ratio:.2f}x", "", goal)
 
 
+def _first_result_line(result: dict[str, Any]) -> str:
+    peer = next(iter(result["peers"]))
+    theirs = result["first_seconds"][peer]
+    ours = result["first_seconds"]["npu"]
+    ratio = theirs / ours
+    goal = _verdict(result["first_goal"], ratio)
+    return _line(result["title"], peer, f"{theirs:.2f} s", f"{ours:.2f} s", f"{ratio:.2f}x", "", goal)
+
+
+def _fallback_lines(results: list[dict[str, Any]]) -> Iterator[str]:
+    total = sum(sum(result["fallbacks"].values()) for result in results)
+    yield f"\nfallbacks to the CPU: {total}"
+    for result in results:
+        for op, count in result["fallbacks"].items():
+            yield f"{result['title']:<42}{op}, {count} times"
+
+
 def table(results: Results) -> Iterator[str]:
-    """The lines of the table of speeds, and then of the table of peak memory."""
+    """The lines of the table of speeds, and then of first results, peak memory and fallbacks, where cases have them."""
     yield _line("case", "peer", "theirs", "ours", "speed-up", "range", "goal")
     for result in results.values():
         yield from _speed_lines(result)
     for mean in means(results):
         yield _mean_line(mean)
 
+    with_first = [result for result in results.values() if "first_seconds" in result]
+    if with_first:
+        yield "\n" + _line("first result, from empty caches", "peer", "theirs", "ours", "speed-up", "", "goal")
+    for result in with_first:
+        yield _first_result_line(result)
+
     with_memory = [result for result in results.values() if "memory" in result]
     if with_memory:
         yield "\n" + _line("peak memory", "peer", "theirs", "ours", "ratio", "", "at most")
     for result in with_memory:
         yield _memory_line(result)
+
+    with_fallbacks = [result for result in results.values() if "fallbacks" in result]
+    if with_fallbacks:
+        yield from _fallback_lines(with_fallbacks)

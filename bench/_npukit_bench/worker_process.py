@@ -11,6 +11,9 @@ from typing import Any
 from _npukit.commands import CommandError
 from _npukit_bench.case import Case, Contender
 
+# Where compiled code is kept. Inductor keeps its precompiled headers apart from its cache, in the temporary folder.
+CACHE_VARIABLES = ("TORCHINDUCTOR_CACHE_DIR", "TMPDIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH", "NPUKIT_CACHE")
+
 
 def start_python(stack: ExitStack, arguments: list[str], **options: Any) -> "subprocess.Popen[str]":
     """Starts a Python process, which is killed when `stack` closes."""
@@ -27,10 +30,9 @@ def _environment(stack: ExitStack, case: Case, contender: Contender, threads: in
     environment["OMP_NUM_THREADS"] = str(threads)
     environment.update(case.environment)
     environment.update(contender.environment)
-    if case.cold:  # Inductor keeps its precompiled headers apart from its cache, in the temporary folder.
+    if case.cold or case.on_gpu:
         folder = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
-        environment["TORCHINDUCTOR_CACHE_DIR"] = folder
-        environment["TMPDIR"] = folder
+        environment.update(dict.fromkeys(CACHE_VARIABLES, folder))
     # The ranks of a collective meet there.
     environment["NPUKIT_BENCH_FOLDER"] = stack.enter_context(tempfile.TemporaryDirectory())
     return environment
@@ -56,7 +58,7 @@ class WorkerProcess:
         return self._ask({"case": case_name, "contender": self._contender_name})
 
     def take_turn(self) -> dict[str, Any]:
-        """Runs the workload once. Gives its `seconds` and the peak `memory`."""
+        """Runs the workload once. Gives its `seconds`, the peak `memory`, the `fallbacks`, and `first` again."""
         return self._ask(None)
 
     def _ask(self, request: dict[str, str] | None) -> dict[str, Any]:

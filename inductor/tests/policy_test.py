@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch._inductor.decomposition import select_decomp_table
 from torch.fx.experimental.proxy_tensor import make_fx
 
+from core.tests.support import output_of
 from inductor.tests.support import check, fused, randn
 from npukit.inductor import KEPT_WHOLE
 
@@ -15,6 +16,32 @@ from npukit.inductor import KEPT_WHOLE
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-3), (torch.float16, 4e-3), (torch.bfloat16, 4e-3)])
 def test_elu_runs_whole(dtype, tolerance):
     assert check(F.elu, randn(256, 4096, dtype=dtype, grad=True), tolerance=tolerance) == {"elu": 1, "elu_backward": 1}
+
+
+def residual_norm(x, residual, weight):
+    return F.layer_norm(x + residual, weight.shape, weight)
+
+
+@pytest.mark.parametrize("rows", [1, 40])
+def test_layer_norm_of_halves_trains_beside_the_drivers_kernel(rows):
+    """Its statistics are halves, where Inductor expects float32."""
+    inputs = [randn(*sizes, dtype=torch.bfloat16, grad=True) for sizes in [(rows, 64), (rows, 64), (64,)]]
+    assert check(residual_norm, *inputs, tolerance=0.05)["layer_norm"] == 1
+
+
+def test_layer_norm_is_fused_if_the_driver_has_no_kernel_for_it():
+    code = """
+        def f(x):
+            return torch.nn.functional.layer_norm(x + x.sin(), (64,)).relu()
+
+        x = torch.randn(40, 64, device="npu")
+        expected = f(x)
+        npukit.reset_counts()
+        torch.testing.assert_close(torch.compile(f)(x), expected)
+        print(*(name for name in npukit.launch_counts() if "layer_norm" in name))
+    """
+    (name,) = output_of(code, NPUKIT_PROFILE="programs-only").split()
+    assert name.startswith("fused_")
 
 
 def all_of_the_table(x, grid, index):

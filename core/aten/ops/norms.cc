@@ -1,11 +1,13 @@
 // Normalisation layers. Most are one program: a row's statistics, and then its elements.
 #include <ATen/native/layer_norm.h>
+#include <torch/library.h>
 
 #include <cfloat>
 
 #include "core/aten/launch/named_kernel.h"
 #include "core/aten/launch/rowwise.h"
 #include "core/aten/ops/common.h"
+#include "core/runtime/launch/caches.h"
 
 namespace npukit::aten {
 namespace {
@@ -68,6 +70,25 @@ bool TryLayerNormKernel(const Tensor& out, const Tensor& means, const Tensor& in
     return try_variant(kernels::LayerNormCompatible{}) || try_variant(kernels::LayerNorm{});
   }
   return try_variant(kernels::LayerNorm{}) || try_variant(kernels::LayerNormCompatible{});
+}
+
+// Whether the current device takes a typical call. It launches nothing.
+template <class Variant>
+bool TakesLayerNorm() {
+  const int64_t sizes[] = {256, 256};
+  const int64_t strides[] = {256, 1};
+  const npukit_operand matrix = {NPUKIT_FLOAT32, 2, sizes, strides};
+  const npukit_operand line = {NPUKIT_FLOAT32, 1, sizes, strides + 1};
+  const npukit_operand operands[] = {matrix, line, line, matrix, line, line};
+  return runtime::PrepareKernel(DeviceOf(-1), kernels::Request(Variant{}, {}).With(operands)) != nullptr;
+}
+
+// For the compiler, which fuses layer norm with its neighbours where it would be a program anyway.
+TORCH_LIBRARY_FRAGMENT(npukit, m) {
+  m.def("_has_layer_norm_kernel() -> bool", [] {
+    return Translated(
+        [] { return TakesLayerNorm<kernels::LayerNorm>() || TakesLayerNorm<kernels::LayerNormCompatible>(); });
+  });
 }
 
 // Batches, groups, the channels of a group, and places.

@@ -108,5 +108,6 @@ class Prepare(CustomGraphModulePass):
     def uuid(self) -> str:
         """Joins every key of Inductor's caches. No graph is for npu unless the device has started."""
         programs, dtypes = _policy.capabilities() if runtime.is_running() else (False, frozenset())
-        driver = f"{programs} {sorted(map(str, dtypes))}"
+        kernels = _policy.named_kernels() if programs else frozenset()
+        driver = f"{programs} {sorted(map(str, dtypes))} {sorted(kernels)}"
         return f"{VERSION} {_source_digest()} {driver} {_torch_compat.missing_from_cache_key()}"

@@ -26,9 +26,6 @@ WINDOWS = ("pool2d", "pool3d", "upsample_")
 MOVING = {"constant_pad_nd", "roll"}
 MOST_MOVED_IN_A_LOOP = 1 << 15
 
-# A driver's named kernel beats a program, and has variants to choose from at each call.
-NAMED_KERNELS = {"native_layer_norm"}
-
 # In halves, these have to sum in float32.
 ACCUMULATING = {"index_put", "_unsafe_index_put", "index_add", "scatter_add", "scatter_reduce"}
 
@@ -46,6 +43,12 @@ def capabilities() -> tuple[bool, frozenset[torch.dtype]]:
     """Whether the driver runs programs, and in which dtypes."""
     names = set.intersection(*(set(runtime.describe_device(i)["dtypes"]) for i in range(runtime.device_count())))
     return runtime.describe_driver()["programs"], frozenset(getattr(torch, name) for name in names)
+
+
+@functools.cache
+def named_kernels() -> frozenset[str]:
+    """Ops that have a loop, and for which the driver has a kernel. That beats a program, and may have variants."""
+    return frozenset({"native_layer_norm"} if torch.ops.npukit._has_layer_norm_kernel() else ())
 
 
 def fuses() -> bool:
@@ -68,7 +71,7 @@ def runs_whole(op: OpOverload, tensors: list[torch.Tensor], keywords: Mapping[st
     name = op.overloadpacket.__name__
     if not fuses() or name in _options.kept_whole():
         return True
-    if name in NAMED_KERNELS or any(part in name for part in WINDOWS):
+    if name in named_kernels() or any(part in name for part in WINDOWS):
         return True
     if name in MOVING and not is_small(tensors[0].numel()):
         return True

@@ -77,8 +77,16 @@ class Wrapper(PythonWrapperCodegen):
             strides = self.codegen_python_shape_tuple(node.get_stride())
             self.writeline(f"{node.get_name()} = restrided({node.get_name()}, {strides})")
 
+    def _widen_statistics(self, node: Any) -> None:
+        """Layer norm's meta function gives halves float32 statistics, as CUDA does. Our kernel follows the CPU's."""
+        kernel = node.inputs[0]
+        is_layer_norm = getattr(kernel, "op_overload", None) is torch.ops.aten.native_layer_norm.default
+        if is_layer_norm and node.get_dtype() != kernel.inputs[0].get_dtype():
+            self.writeline(f"{node.get_name()} = {node.get_name()}.to({node.get_dtype()})")
+
     def codegen_multi_output(self, node: Any) -> None:
         super().codegen_multi_output(node)
+        self._widen_statistics(node)
         self._restride(node)
 
     def generate_fallback_kernel(self, node: Any) -> None:

@@ -49,6 +49,7 @@ CALLS = {
     "div": lambda x, y: torch._foreach_div_(x, [i + 1.0 for i in range(len(x))]),
     "lerp": lambda x, y: torch._foreach_lerp_(x, y, 0.25),
     "addcmul": lambda x, y: torch._foreach_addcmul_(x, y, y, value=2),
+    "pow": lambda x, y: torch._foreach_pow(0.75, x),
     "sqrt": lambda x, y: torch._foreach_sqrt(x),
     "norm": lambda x, y: torch._foreach_norm([tensor for tensor in x if tensor.numel()]),
     "copy": lambda x, y: torch._foreach_copy_(x, y),

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 import npukit  # noqa: F401
-from core.tests.support import assert_equal, to_npu
+from core.tests.support import assert_equal, check, to_npu
 
 pytestmark = pytest.mark.usefixtures("seeded", "device_works_afterwards")
 
@@ -24,3 +24,56 @@ def test_index_put_accumulates_duplicate_indices():
 def test_bags_promote_their_indices_and_offsets(dtypes):
     indices, offsets = torch.arange(3, dtype=dtypes[0]).npu(), torch.tensor([0, 2], dtype=dtypes[1]).npu()
     assert F.embedding_bag(indices, torch.arange(5.0)[:, None].npu(), offsets).tolist() == [[0.5], [2]]
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("dim", [0, 1])
+def test_adding_to_a_few_slices_of_halves_rounds_once(dim, dtype):
+    """Each term alone is too small to change its slice."""
+    target = torch.full((400, 400), 4096, dtype=dtype)
+    index = torch.tensor([7, 399] * 40 + [0])
+    source = torch.rand(len(index), 400).round().to(dtype).transpose(0, dim)
+    expected = target.float().index_add(dim, index, source.float(), alpha=2).to(dtype)
+    on_device = target.to("npu")
+    arguments = dim, index.to("npu"), source.to("npu")
+    assert_equal(on_device.index_add(*arguments, alpha=2), expected)
+    assert_equal(on_device.index_add_(*arguments, alpha=2), expected)
+
+
+@pytest.mark.parametrize("dim", [0, -1])
+def test_one_term_for_each_line_is_added_to_halves(dim):
+    x = torch.randn(9, 12).bfloat16()
+    index = torch.randint(9, (7, 1)).transpose(-1, dim)
+    check(lambda x, i, terms: (x.scatter_add(dim, i, terms), x.scatter_add_(dim, i, terms)), x, index, x.flip(0))
+
+
+def test_a_bad_index_among_a_few_slices_of_halves_is_named_and_skipped():
+    target = torch.zeros(40, 2, dtype=torch.bfloat16, device="npu")
+    with pytest.raises(IndexError, match="index 40 is out of range"):
+        target.index_add_(0, torch.tensor([3, 40], device="npu"), torch.ones_like(target[:2]))
+        torch.npu.synchronize()
+    assert target.nonzero().tolist() == [[3, 0], [3, 1]]
+
+
+@pytest.mark.parametrize("count", [0, 300])
+def test_the_gradient_of_a_few_rows_of_a_large_embedding(count):
+    rows = torch.randint(5, (count,), dtype=torch.int32) * 400
+    grad = torch.randint(-4, 5, (count, 7)).float()
+    expected = torch.ops.aten.embedding_dense_backward(grad, rows, 2000, 400, False).bfloat16()
+    arguments = grad.to("npu", torch.bfloat16), rows.to("npu"), 2000, 400, False
+    assert_equal(torch.ops.aten.embedding_dense_backward(*arguments), expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.bfloat16, torch.float32, torch.int64, torch.float64])
+def test_many_small_parts_are_joined(dtype):
+    x = torch.randint(3, (40, 6)).to(dtype)
+    check(lambda x: torch.stack(x.unbind(), 1), x * 1j)
+    check(lambda x: (torch.stack(x.unbind(), 1), torch.stack(x[:, 0].unbind())), x)
+    check(lambda x, other: torch.cat([*x.t().split(3, 1), x[:6], x[6:12].t(), other, x[:6]], 1), x, torch.eye(6) > 0)
+
+
+def test_masked_scatter_refuses_too_short_a_source():
+    x = torch.zeros(4, device="npu")
+    with pytest.raises(RuntimeError, match="Number of elements of source < number of ones in mask"):
+        x.masked_scatter_(x == 0, x[:3] + 1)
+        torch.npu.synchronize()

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 import npukit  # noqa: F401
-from core.tests.support import assert_close
+from core.tests.support import assert_close, check
 
 pytestmark = pytest.mark.usefixtures("seeded")
 
@@ -38,3 +38,34 @@ def test_a_fused_optimizer_skips_the_step_that_overflowed():
         optimizer.step()
         assert weight.tolist() == pytest.approx([expected] * 3)
     assert optimizer.state[weight]["exp_avg"].tolist() == pytest.approx([0.2] * 3)
+
+
+@pytest.mark.parametrize("overflowed", [0.0, 1.0])
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        (torch.optim.Adam, {"amsgrad": True, "weight_decay": 0.1}),
+        (torch.optim.AdamW, {"maximize": True}),
+        (torch.optim.SGD, {}),
+        (torch.optim.SGD, {"momentum": 0.9, "nesterov": True}),
+    ],
+)
+def test_fused_optimizers_update_parameters_that_share_a_launch(kind, options, overflowed):
+    """One is too large to share, one is empty, and one has a gradient in another layout."""
+    shapes = [(3,), (), (17, 5), (1025, 1024), (0, 2), (40,), (3,), (5, 17), (1500,), (2, 2)]
+
+    def train(*starts):
+        device = starts[0].device
+        parameters = [nn.Parameter(start.clone()) for start in starts]
+        optimizer = kind(parameters, lr=0.1, fused=True, **options)
+        for step in range(3):
+            for parameter in parameters:
+                parameter.grad = (parameter.detach() * 7 + step).sin() * 4
+            if device.type == "npu":  # The CPU's kernels take every layout for the parameter's.
+                parameters[2].grad = parameters[2].grad.t().contiguous().t()
+            optimizer.grad_scale = torch.tensor(4.0, device=device)
+            optimizer.found_inf = torch.tensor(overflowed * (step == 1), device=device)
+            optimizer.step()
+        return [parameter.detach() for parameter in parameters]
+
+    check(train, *map(torch.randn, shapes), rtol=1e-4, atol=1e-4)

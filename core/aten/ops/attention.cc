@@ -18,8 +18,11 @@ namespace {
 using runtime::RandomState;
 using runtime::RandomTag;
 
-// The scores of a block, where a query or two do not have more.
+// The scores of a block, where its least number of queries do not have more.
 constexpr int64_t kBlockScores = 1 << 22;
+// That number, for each feature of a head. Every block reads all the keys and values, so a thinner one would be bound
+// by that. This one's scores take as much memory as they do.
+constexpr int64_t kLeastQueriesPerFeature = 2;
 
 // The least bound on the keys that a driver plans for, where their number may grow.
 constexpr uint64_t kLeastKeyBound = 64;
@@ -210,7 +213,8 @@ class Heads {
 
   template <class Visit>
   void ForEachBlock(Visit visit) const {
-    const int64_t step = std::max<int64_t>(kBlockScores / (query_.size(0) * query_.size(1) * key_.size(2)), 1);
+    const int64_t scores_per_query = query_.size(0) * query_.size(1) * key_.size(2);
+    const int64_t step = std::max(kBlockScores / scores_per_query, kLeastQueriesPerFeature * query_.size(3));
     for (int64_t first = 0; first < query_.size(2); first += step) visit(first, std::min(step, query_.size(2) - first));
   }
 

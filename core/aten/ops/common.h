@@ -26,6 +26,10 @@ inline ScalarType Widened(ScalarType type) { return c10::isReducedFloatingType(t
 // The widest float of the tensor's device.
 ScalarType WidestFloat(const Tensor& tensor);
 
+// Whether the tensor's device has its own memory, as a GPU does. There a launch, a pass over memory or an atomic costs
+// far more than some spare instructions. On a CPU it is the other way round.
+inline bool IsOnDiscreteDevice(const Tensor& tensor) { return !DeviceOf(tensor.get_device()).info.host_addressable; }
+
 // A tensor of no dimensions counts as having one.
 inline Tensor AtLeast1d(const Tensor& tensor) { return tensor.dim() ? tensor : tensor.unsqueeze(0); }
 

@@ -6,6 +6,7 @@
 
 #include "core/aten/launch/pointwise.h"
 #include "core/aten/ops/common.h"
+#include "core/aten/ops/strands.h"
 
 namespace npukit::aten {
 namespace {
@@ -50,6 +51,8 @@ bool ComputesIn(const Tensor& tensor) {
   const auto found = std::ranges::find(kScalarTypes, tensor.scalar_type());
   return found != std::end(kScalarTypes) && DeviceOf(tensor.get_device()).info.dtypes & vm::Bit(found - kScalarTypes);
 }
+
+bool MovesAsBits(const Tensor& tensor) { return tensor.itemsize() == 2 || !ComputesIn(tensor); }
 
 void CopyByProgram(const Tensor& target, const Tensor& source) {
   const auto run = [&](Kernel& k, const Place& to, const Place& from) {
@@ -130,6 +133,50 @@ void CopyAcross(const Tensor& target, const Tensor& source) {
   runtime::CopyBetweenDevices(Writable(target), LocationOf(source), target.nbytes());
 }
 
+// Copies on one device, none of which touches another's target. Small ones of one shape share a launch.
+class IndependentCopies {
+ public:
+  void Add(const Tensor& target, const Tensor& source) {
+    if (source.numel() > LargestShared(target) || source.dim() >= NPUKIT_MAX_RANK || !SameEncoding(target, source)) {
+      Assign(target, source);
+      return;
+    }
+    if (waiting_.size() == kMostWaiting || (!waiting_.empty() && waiting_[0].second.sizes() != source.sizes())) {
+      Finish();
+    }
+    waiting_.emplace_back(target, source);
+  }
+
+  void Finish() {
+    if (waiting_.size() < 2 || !TryOneLaunch()) {
+      for (const auto& [target, source] : waiting_) {
+        Assign(target, source);
+      }
+    }
+    waiting_.clear();
+  }
+
+ private:
+  static constexpr size_t kMostWaiting = 16;
+
+  bool TryOneLaunch() const {
+    const bool as_bits = MovesAsBits(waiting_[0].first);
+    const auto movable = [&](const Tensor& tensor) { return as_bits ? Bits(tensor) : tensor; };
+    try {
+      Kernel k(movable(waiting_[0].first));
+      for (const auto& [target, source] : waiting_) {
+        k.Store(movable(target), k.Load(movable(source)));
+      }
+      k.Launch();
+      return true;
+    } catch (const Declined&) {  // A plain copy may need no program.
+      return false;
+    }
+  }
+
+  c10::SmallVector<std::pair<Tensor, Tensor>, kMostWaiting> waiting_;
+};
+
 }  // namespace
 
 void Assign(const Tensor& target, const Tensor& source) {
@@ -139,7 +186,7 @@ void Assign(const Tensor& target, const Tensor& source) {
     if (target.const_data_ptr() == source.const_data_ptr()) return;
     return runtime::CopyOnDevice(CurrentStream(target), Writable(target), LocationOf(source), target.nbytes());
   }
-  const bool as_bits = IsNpu(source) && SameEncoding(target, source) && (target.itemsize() == 2 || !ComputesIn(target));
+  const bool as_bits = IsNpu(source) && SameEncoding(target, source) && MovesAsBits(target);
   as_bits ? CopyByProgram(Bits(target), Bits(source)) : CopyByProgram(target, source);
 }
 
@@ -174,6 +221,8 @@ Scalar Item(const Tensor& self) {
 
 void Cat(const at::ITensorListRef& tensors, int64_t dim, int64_t, bool, bool, bool, at::MemoryFormat,
          const Tensor& out) {
+  const bool shares_launches = IsOnDiscreteDevice(out);
+  IndependentCopies copies;
   int64_t start = 0;
   for (const Tensor& part : tensors) {
     if (part.device() != out.device()) ThrowMixedDevices(out.device(), part.device());
@@ -183,9 +232,14 @@ void Cat(const at::ITensorListRef& tensors, int64_t dim, int64_t, bool, bool, bo
                                                              out.dtype());
     window.unsafeGetTensorImpl()->set_sizes_and_strides(part.sizes(), out.strides(),
                                                         out.storage_offset() + start * out.stride(dim));
-    Assign(window, part);
+    if (shares_launches) {
+      copies.Add(window, part);
+    } else {
+      Assign(window, part);
+    }
     start += part.size(dim);
   }
+  copies.Finish();
 }
 
 Tensor Flip(const Tensor& self, IntArrayRef dims) {

@@ -1,4 +1,4 @@
-// Ops on lists of tensors. Small tensors share launches: a program has a strand of instructions for each.
+// Ops on lists of tensors.
 #include <ATen/MemoryOverlap.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/library.h>
@@ -6,63 +6,30 @@
 #include "core/aten/launch/fallback.h"
 #include "core/aten/ops/common.h"
 #include "core/aten/ops/foreach_formulas.h"
+#include "core/aten/ops/strands.h"
 
 namespace npukit::aten {
 namespace {
 
 using Lists = std::vector<std::vector<Tensor>>;
-using Positions = std::vector<size_t>;
-
-// A larger tensor repays a launch of its own.
-constexpr int64_t kLargestShared = 8192;
-
-// The part of a kernel that serves one position of the lists.
-struct Strand {
-  Place At(const Tensor& tensor) const { return shared ? Place{tensor, k.axis(0)} : k.At(tensor); }
-  Value Load(const Tensor& tensor) const { return k.Load(At(tensor), inside); }
-  void Store(const Tensor& tensor, Value value) const { k.Store(At(tensor), value, inside); }
-
-  Kernel& k;
-  bool shared = false;
-  Value inside = {};  // A shared launch is as long as its longest tensor.
-};
 
 // Calls `emit(strand, position)` for each position, at which the tensors have equal sizes. Returns the positions
 // whose launch the driver declined.
 template <class Emit>
 Positions LaunchStrands(const Lists& lists, bool reduces, const Emit& emit) {
-  const std::vector<Tensor>& first = lists[0];
-  Positions declined, waiting;
-  const auto launch = [&](c10::ArrayRef<size_t> members) {
-    const Tensor& leader = first[members[0]];
-    int64_t longest = 0;
-    bool uneven = false;
-    for (const size_t i : members) {
-      longest = std::max(longest, first[i].numel());
-      uneven |= first[i].numel() != leader.numel();
-    }
+  const std::vector<at::TensorList> views(lists.begin(), lists.end());
+  Positions declined;
+  for (const Positions& group : GroupForLaunches(views, (NPUKIT_MAX_MAPS - 1) / (lists.size() + 3))) {
     try {
-      const bool shared = members.size() > 1;
-      Kernel k(leader, shared ? IntArrayRef(longest) : leader.sizes(), reduces ? ~Dims{0} : 0);
-      const Value index = uneven ? k.Index(k.axis(0), NPUKIT_INT32) : Value{};
-      for (const size_t i : members) {
-        emit(Strand{k, shared, uneven ? index < k.Argument({.i = first[i].numel()}, NPUKIT_INT32) : Value{}}, i);
+      StrandKernel k(views[0], group, reduces);
+      for (const size_t i : group) {
+        emit(k.StrandOf(views[0][i]), i);
       }
       k.Launch();
     } catch (const Declined&) {
-      declined.insert(declined.end(), members.begin(), members.end());
+      declined.insert(declined.end(), group.begin(), group.end());
     }
-  };
-  const size_t most = (NPUKIT_MAX_MAPS - 1) / (lists.size() + 3);
-  for (size_t i = 0; i < first.size(); ++i) {
-    const Tensor& tensor = first[i];
-    const bool shares =
-        tensor.numel() > 0 && tensor.numel() <= kLargestShared && tensor.is_non_overlapping_and_dense() &&
-        std::ranges::all_of(lists, [&](const auto& list) { return list[i].strides() == tensor.strides(); });
-    shares ? waiting.push_back(i) : launch(i);
-    if (waiting.size() == most) launch(std::exchange(waiting, {}));
   }
-  if (!waiting.empty()) launch(waiting);
   return declined;
 }
 
@@ -95,9 +62,12 @@ bool AreIndependent(const Lists& lists, const Tensor& single) {
   return true;
 }
 
-// These two are kernels in the op table, and so have no formula there.
+// These three are kernels in the op table, and so have no formula there.
 Value ZeroFormula(const ForeachOperands& operands) { return operands.code.Cast(0, operands.values[0].type()); }
 Value CopyFormula(const ForeachOperands& operands) { return operands.values[1]; }
+Value PowerOfScalarFormula(const ForeachOperands& operands) {
+  return vm::Apply(NPUKIT_OP_POW, cast(operands.values[0], operands.dtype), operands.values[1]);
+}
 
 // Of the overload of `_foreach_NAME` or `_foreach_NAME_`, or null if torch's composite is to serve it.
 ForeachFormula FormulaOf(const std::string& name, const std::string& overload, bool in_place) {
@@ -107,6 +77,9 @@ ForeachFormula FormulaOf(const std::string& name, const std::string& overload, b
   }
   if (name == "copy" && in_place) {
     return CopyFormula;
+  }
+  if (name == "pow" && overload == "ScalarAndTensor") {  // Capturable optimizers use it.
+    return PowerOfScalarFormula;
   }
   // The tensor of these holds a number for each position, on the CPU.
   if (name.starts_with("addc") && overload == "Tensor") {
@@ -159,9 +132,13 @@ class Foreach : public c10::OperatorKernel {
 
   static bool IsReal(const c10::IValue& value) { return value.isInt() || value.isDouble(); }
 
+  static c10::ArrayRef<c10::IValue> FirstList(std::span<const c10::IValue> arguments) {
+    return arguments[arguments[0].isList() ? 0 : 1].toListRef();
+  }
+
   // The lists of tensors, or none if the call is for the composite.
   Lists AlikeLists(std::span<const c10::IValue> arguments, bool in_place) const {
-    const c10::ArrayRef<c10::IValue> first = arguments[0].toListRef();
+    const c10::ArrayRef<c10::IValue> first = FirstList(arguments);
     if (first.empty() || !IsNpu(first[0].toTensor()) || !first[0].toTensor().is_floating_point()) return {};
     const auto is_alike = [&leader = first[0].toTensor()](const Tensor& tensor, IntArrayRef sizes) {
       return tensor.defined() && tensor.key_set().has_backend(c10::BackendComponent::PrivateUse1Bit) &&
@@ -194,7 +171,7 @@ class Foreach : public c10::OperatorKernel {
   }
 
   static ForeachOperands Read(const Strand& strand, std::span<const c10::IValue> arguments, size_t i) {
-    ForeachOperands operands = {strand.k.code, DTypeOf(arguments[0].toListRef()[i].toTensor().scalar_type()), {}};
+    ForeachOperands operands = {strand.k.code, DTypeOf(FirstList(arguments)[i].toTensor().scalar_type()), {}};
     auto& x = operands.values;
     for (size_t a = 0; a < arguments.size(); ++a) {
       const bool listed = arguments[a].isList();
@@ -202,7 +179,7 @@ class Foreach : public c10::OperatorKernel {
       if (value.isTensor()) {
         x[a] = listed ? strand.Load(value.toTensor()) : strand.k.Load({value.toTensor(), {}});
       } else if (IsReal(value)) {
-        x[a] = strand.k.Real(value.toScalar().toDouble(), x[0].type());
+        x[a] = strand.k.Real(value.toScalar().toDouble(), vm::ValueType(operands.dtype));
       }
     }
     return operands;

@@ -26,10 +26,11 @@ Tensor Select(const Tensor& self, int64_t dim, const Tensor& index) {
 
 // For each element, how many up to and including it are not zero, and their total. This waits for the device.
 std::pair<Tensor, int64_t> CountNonzero(const Tensor& self) {
-  const Tensor counts = NewTensor(self.sizes(), self.options().dtype(at::kLong));
+  const ScalarType type = self.numel() <= INT32_MAX ? at::kInt : at::kLong;
+  const Tensor counts = NewTensor(self.sizes(), self.options().dtype(type));
   if (self.numel() == 0) return {counts, 0};
-  Rowwise k(self, DimsOf(self), at::kLong);
-  k.Store(counts, k.code.Scan(NPUKIT_SUM, cast(k.Load(self) != 0, NPUKIT_INT64)));
+  Rowwise k(self, DimsOf(self), type);
+  k.Store(counts, k.code.Scan(NPUKIT_SUM, cast(k.Load(self) != 0, k.dtype)));
   k.Launch();
   return {counts, Item(counts.view(-1).select(0, -1)).toLong()};
 }
@@ -92,7 +93,7 @@ void Gather(const Tensor& self, int64_t dim, const Tensor& index, bool, const Te
 
 Tensor Nonzero(const Tensor& self) {
   const auto [counts, total] = CountNonzero(self);
-  const Tensor out = NewTensor({total, self.dim()}, {1, std::max<int64_t>(total, 1)}, counts.options());
+  const Tensor out = NewTensor({total, self.dim()}, {1, std::max<int64_t>(total, 1)}, self.options().dtype(at::kLong));
   if (total == 0) return out;
   Kernel k(self);
   const Value row = k.Load(counts) - 1, chosen = k.Load(self) != 0;

@@ -93,6 +93,134 @@ void AddAtIndices(const Tensor& values, const Tensor& indices, int spatial, cons
   Assign(out, sums);
 }
 
+// The positions in a box of these sizes, in row-major order.
+std::vector<at::DimVector> PositionsIn(IntArrayRef sizes) {
+  std::vector<at::DimVector> positions(c10::multiply_integers(sizes));
+  for (int64_t flat = 0; flat < std::ssize(positions); ++flat) {
+    positions[flat].resize(sizes.size());
+    int64_t rest = flat;
+    for (int64_t d = std::ssize(sizes) - 1; d >= 0; --d) {
+      positions[flat][d] = rest % sizes[d];
+      rest /= sizes[d];
+    }
+  }
+  return positions;
+}
+
+// The gradient of max pooling in one pass, with no zeros, atomics or float32 copy. The padded input is cut into cells
+// of one stride, so that the same few windows cover all of a cell, and each point of the kernel writes one cell.
+class MaxPoolGradient {
+ public:
+  MaxPoolGradient(const Window& window, const Tensor& grad_input)
+      : window_(window), grad_input_(grad_input), planes_(grad_input.dim() - window.rank) {
+    for (int d = 0; d < window.rank; ++d) {
+      reach_.push_back((window.size[d] + window.stride[d] - 1) / window.stride[d]);
+    }
+  }
+
+  // Whether the places of a cell, and the windows over it, are few enough to write out.
+  bool Fits() const {
+    constexpr int64_t kMostWrittenOut = 9;
+    const bool narrow = c10::multiply_integers(grad_input_.sizes().slice(planes_)) < INT32_MAX / 16;
+    return narrow && std::ranges::count(window_.dilation, 1) == window_.rank &&
+           c10::multiply_integers(window_.stride) <= kMostWrittenOut &&
+           c10::multiply_integers(reach_) <= kMostWrittenOut;
+  }
+
+  void Run(const Tensor& grad, const Tensor& indices) const {
+    at::DimVector cells(grad_input_.sizes());
+    for (int d = 0; d < window_.rank; ++d) {
+      cells[planes_ + d] = (cells[planes_ + d] + window_.padding[d] + window_.stride[d] - 1) / window_.stride[d];
+    }
+    Kernel k(grad_input_, cells);
+    Affine corner;
+    for (int d = 0; d < window_.rank; ++d) {
+      corner = corner * grad_input_.size(planes_ + d) + k.axis(planes_ + d) * window_.stride[d] - window_.padding[d];
+    }
+    const Value corner_index = k.Index(corner, NPUKIT_INT32);
+
+    std::vector<Cover> covers;
+    for (const at::DimVector& back : PositionsIn(reach_)) {
+      Subscripts at = k.axes(0, planes_);
+      for (int d = 0; d < window_.rank; ++d) {
+        at.push_back(k.axis(planes_ + d) - back[d]);
+      }
+      const Value exists = Inside(k, at, cells, grad);
+      const Value chosen = cast(k.Load(k.At(indices, at), exists), NPUKIT_INT32) - corner_index;
+      covers.push_back({back, chosen, k.Load(k.At(grad, at), exists)});
+    }
+    for (const at::DimVector& place : PositionsIn(window_.stride)) {
+      Subscripts at = k.axes(0, planes_);
+      for (int d = 0; d < window_.rank; ++d) {
+        at.push_back(k.axis(planes_ + d) * window_.stride[d] + (place[d] - window_.padding[d]));
+      }
+      const Value sum = SumAt(k, place, covers);
+      k.Store(k.At(grad_input_, at), sum, Inside(k, at, cells, grad_input_));
+    }
+    k.Launch();
+  }
+
+ private:
+  // A window over a cell.
+  struct Cover {
+    at::DimVector back;  // How many cells before it begins.
+    Value chosen;        // Its index, from the cell's corner.
+    Value gradient;
+  };
+
+  // Whether the spatial subscripts are inside the tensor, or nothing if they always are.
+  Value Inside(Kernel& k, const Subscripts& at, IntArrayRef cells, const Tensor& tensor) const {
+    Value inside;
+    for (int64_t d = planes_; d < tensor.dim(); ++d) {
+      const Affine& position = at[d].affine;
+      if (position.offset < 0 || position.offset + (cells[d] - 1) * position.steps[d] >= tensor.size(d)) {
+        const Value here = k.Inside(position, tensor.size(d));
+        inside = inside ? inside & here : here;
+      }
+    }
+    return inside;
+  }
+
+  Value SumAt(Kernel& k, IntArrayRef place, const std::vector<Cover>& covers) const {
+    int64_t offset = 0;
+    for (int d = 0; d < window_.rank; ++d) {
+      offset = offset * grad_input_.size(planes_ + d) + place[d];
+    }
+    const Value index = k.Argument({.i = offset}, NPUKIT_INT32);
+    Value sum;
+    for (const Cover& cover : covers) {
+      bool reaches = true;
+      for (int d = 0; d < window_.rank; ++d) {
+        reaches &= cover.back[d] * window_.stride[d] + place[d] < window_.size[d];
+      }
+      if (reaches) {
+        const Value term = where(cover.chosen == index, cover.gradient, 0);
+        sum = sum ? sum + term : term;
+      }
+    }
+    return sum ? sum : k.code.Cast(0, ValueTypeOf(grad_input_));
+  }
+
+  const Window& window_;
+  const Tensor& grad_input_;
+  const int planes_;
+  at::DimVector reach_;  // The windows over a cell, along each dimension.
+};
+
+void MaxPoolBackward(const Tensor& grad, const Tensor& indices, const Window& window, const Tensor& grad_input) {
+  const int64_t planes = grad_input.dim() - window.rank;
+  TORCH_CHECK(grad.dim() == grad_input.dim() && grad.sizes() == indices.sizes() &&
+                  grad.sizes().slice(0, planes) == grad_input.sizes().slice(0, planes),
+              "grad_output of sizes ", grad.sizes(), " and indices of sizes ", indices.sizes(),
+              " do not fit an input of sizes ", grad_input.sizes());
+  const MaxPoolGradient gradient(window, grad_input);
+  if (IsOnDiscreteDevice(grad_input) && gradient.Fits()) {
+    gradient.Run(grad, indices);
+  } else {
+    AddAtIndices(grad, indices, window.rank, grad_input);
+  }
+}
+
 // The divisor is a product over the dimensions, so each takes its own share.
 Taps Average(const Window& window, bool counts_padding, std::optional<int64_t> divisor) {
   return [=](int d, int64_t from, int64_t, int64_t output) {
@@ -149,9 +277,9 @@ Tensor MaxPool3dBackward(const Tensor& grad, const Tensor& self, IntArrayRef, In
   return grad_input;
 }
 
-void MaxPool2dBackward(const Tensor& grad, const Tensor&, IntArrayRef, IntArrayRef, IntArrayRef, IntArrayRef, bool,
-                       const Tensor& indices, const Tensor& grad_input) {
-  AddAtIndices(grad, indices, 2, grad_input);
+void MaxPool2dBackward(const Tensor& grad, const Tensor&, IntArrayRef size, IntArrayRef stride, IntArrayRef padding,
+                       IntArrayRef dilation, bool, const Tensor& indices, const Tensor& grad_input) {
+  MaxPoolBackward(grad, indices, Window(2, size, stride, padding, dilation), grad_input);
 }
 
 void AdaptiveMaxPool(const Tensor& self, IntArrayRef output_size, const Tensor& out, const Tensor& indices) {

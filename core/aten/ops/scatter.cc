@@ -47,8 +47,35 @@ void ScatterAlong(const Tensor& self, int64_t dim, const Tensor& index, Combine 
   UpdateCopy(self, out, combine, [&](const Tensor& target) { WriteAlong(target, dim, index, combine, source); });
 }
 
+// With one index along `dim`, no place gets two terms. So halves need no atomics, and no float32 copy of `self`.
+void AddOnceToEach(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& src, const Tensor& out) {
+  const Tensor sums = NewTensor(index.sizes(), out.options());
+  const auto locate = [&](Kernel& k, const Tensor& tensor) {
+    Subscripts at = k.axes(0, k.rank());
+    at[dim] = k.Load(index);
+    const Value valid = k.Check(at[dim].computed, self.size(dim));
+    return std::pair(k.At(tensor, at), valid);
+  };
+  {
+    Kernel k(sums);
+    const auto [place, valid] = locate(k, self);
+    const Value term = k.Load(k.At(src, k.axes(0, k.rank())));
+    k.Store(sums, k.Load(place, valid) + term);
+    k.Launch();
+  }
+  Assign(out, self);
+  Kernel k(sums);
+  const auto [place, valid] = locate(k, out);
+  k.Store(place, k.Load(sums), valid);
+  k.Launch();
+}
+
 void ScatterTensor(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& src, Combine combine,
                    const Tensor& out) {
+  const bool adds_halves = combine == NPUKIT_SUM && Widened(out.scalar_type()) != out.scalar_type();
+  if (adds_halves && index.numel() > 0 && index.dim() > 1 && index.size(dim) == 1) {
+    return AddOnceToEach(self, c10::maybe_wrap_dim(dim, self.dim()), index, src, out);
+  }
   ScatterAlong(self, dim, index, combine, out, [&](Kernel& k) { return k.Load(k.At(src, k.axes(0, k.rank()))); });
 }
 
@@ -69,6 +96,59 @@ void WriteSlices(const Tensor& target, int64_t dim, const Tensor& index, Combine
   const Value valid = wraps ? k.CheckAndWrap(position, target.size(dim)) : k.Check(position, target.size(dim));
   at[dim] = position;
   Write(k, combine, k.At(target, at), value, valid);
+}
+
+// Whether AddToFewSlices needs far less memory than a float32 copy of the target would.
+bool IsFewOfHalves(const Tensor& index, int64_t slices, ScalarType type) {
+  return Widened(type) != type && 4 * index.numel() <= slices;
+}
+
+// Adds a slice along `dim` for each entry of `index` that is not `skipped`, in float32 copies of only the slices that
+// it names. Of the entries that name one slice, any one becomes its owner, whose copy takes all the terms.
+template <class Source>
+void AddToFewSlices(const Tensor& target, int64_t dim, const Tensor& index, std::optional<int64_t> skipped,
+                    Source source) {
+  at::DimVector sizes(target.sizes());
+  sizes[dim] = index.numel();
+  const Tensor sums = NewTensor(sizes, target.options().dtype(at::kFloat));
+  const Tensor owners = NewTensor({target.size(dim)}, target.options().dtype(at::kLong));
+  const auto load_position = [&](Kernel& k, int axis) {
+    const Value position = k.Load(k.At(index, {k.axis(axis)}));
+    const Value counts = skipped ? position != k.Integer(*skipped) : Value{};
+    return std::pair(position, k.Check(position, target.size(dim), counts));
+  };
+  const auto slice_of = [&](Kernel& k, const Tensor& tensor, Value position) {
+    Subscripts at = k.axes(0, k.rank());
+    at[dim] = position;
+    return k.At(tensor, at);
+  };
+  {
+    Kernel k(target, {index.numel()});
+    const auto [position, valid] = load_position(k, 0);
+    const Value entry = k.Index(k.axis(0));
+    k.Store(k.At(owners, {position}), entry, valid);
+    k.Launch();
+  }
+  {
+    Kernel k(sums);
+    const auto [position, valid] = load_position(k, dim);
+    k.Store(sums, k.Load(slice_of(k, target, position), valid));
+    k.Launch();
+  }
+  {
+    Kernel k(sums);
+    const auto [position, valid] = load_position(k, dim);
+    const Value owner = k.Load(k.At(owners, {position}), valid);
+    const Value term = source(k);
+    Write(k, NPUKIT_SUM, slice_of(k, sums, owner), term, valid);
+  }
+  Kernel k(sums);
+  const auto [position, valid] = load_position(k, dim);
+  const Value owner = k.Load(k.At(owners, {position}), valid);
+  const Value is_owner = valid & (owner == k.Index(k.axis(dim)));
+  const Value sum = k.Load(sums);
+  k.Store(slice_of(k, target, position), sum, is_owner);
+  k.Launch();
 }
 
 template <class Source>
@@ -211,12 +291,17 @@ void ScatterAdd(const Tensor& self, int64_t dim, const Tensor& index, const Tens
 
 void IndexAdd(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& source, const Scalar& alpha,
               const Tensor& out) {
-  UpdateCopy(self, out, NPUKIT_SUM, [&](const Tensor& target) {
-    WriteSlices(target, dim, index, NPUKIT_SUM, false, [&](Kernel& k) {
-      const Value value = k.Load(source);
-      return alpha.equal(1) ? value : value * k.Number(alpha, DTypeOf(self.scalar_type()));
-    });
-  });
+  const auto term = [&](Kernel& k) {
+    const Value value = k.Load(source);
+    return alpha.equal(1) ? value : value * k.Number(alpha, DTypeOf(self.scalar_type()));
+  };
+  if (out.dim() > 0 && IsFewOfHalves(index, out.size(dim), out.scalar_type())) {
+    Assign(out, self);
+    AddToFewSlices(out, dim, index, {}, term);
+    return;
+  }
+  UpdateCopy(self, out, NPUKIT_SUM,
+             [&](const Tensor& target) { WriteSlices(target, dim, index, NPUKIT_SUM, false, term); });
 }
 
 void IndexCopy(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& source, const Tensor& out) {
@@ -239,8 +324,13 @@ Tensor& IndexFill(Tensor& self, int64_t dim, const Tensor& index, const Tensor& 
 Tensor EmbeddingBackward(const Tensor& grad, const Tensor& indices, int64_t weights, int64_t padding,
                          bool scale_by_frequency) {
   const at::TensorOptions options = grad.options().dtype(Widened(grad.scalar_type()));
-  const Tensor sums = Zeros({weights, grad.size(-1)}, options), rows = indices.reshape(-1);
-  const Tensor terms = grad.reshape({rows.numel(), grad.size(-1)});
+  const Tensor rows = indices.reshape(-1), terms = grad.reshape({rows.numel(), grad.size(-1)});
+  if (!scale_by_frequency && IsFewOfHalves(rows, weights, grad.scalar_type())) {
+    const Tensor out = Zeros({weights, grad.size(-1)}, grad.options());
+    AddToFewSlices(out, 0, rows, padding, [&](Kernel& k) { return k.Load(terms); });
+    return out;
+  }
+  const Tensor sums = Zeros({weights, grad.size(-1)}, options);
   Tensor counts;
   if (scale_by_frequency) {
     counts = Zeros({weights}, options);

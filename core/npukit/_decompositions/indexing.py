@@ -1,5 +1,6 @@
 """Ops that move elements about."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -50,10 +51,13 @@ def masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     torch._check(mask.dtype == torch.bool, lambda: f"masked_scatter_ only supports boolean masks, but got {mask.dtype}")
     torch._check(x.dtype == source.dtype, lambda: "masked_scatter: expected self and source to have same dtypes")
     mask = mask.expand_as(x)
-    torch._check(int(mask.sum()) <= source.numel(), lambda: "Number of elements of source < number of ones in mask")
+    if x.numel() == 0:
+        return x
+    counts = mask.reshape(-1).cumsum(0)
+    torch._assert_async(counts[-1] <= source.numel(), "Number of elements of source < number of ones in mask")
     if source.numel() == 0:
         return x
-    taken = source.reshape(-1)[(mask.reshape(-1).cumsum(0) - 1).clamp_(min=0)]
+    taken = source.reshape(-1)[counts.sub_(1).clamp_(0, source.numel() - 1)]
     return x.copy_(torch.where(mask, taken.view(x.shape), x))
 
 
@@ -79,8 +83,11 @@ def bucketize(x: Tensor, boundaries: Tensor, *, out_int32: bool = False, right: 
 @decomposition("nonzero_static nonzero_static.out")
 def nonzero_static(x: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
     torch._check(size >= 0, lambda: "nonzero_static: 'size' must be an non-negative integer")
-    found = x.nonzero()[:size]
-    return torch.cat([found, found.new_full((size - len(found), x.dim()), fill_value)]).contiguous()
+    if x.numel() == 0 or x.dim() == 0:
+        return x.new_full((size, x.dim()), fill_value, dtype=torch.long)
+    places = torch.searchsorted((x != 0).reshape(-1).cumsum(0), torch.arange(1, size + 1, device=x.device))
+    coordinates = [places // math.prod(x.shape[dim + 1 :]) % x.size(dim) for dim in range(x.dim())]
+    return torch.stack(coordinates, 1).masked_fill_(places[:, None] == x.numel(), fill_value)
 
 
 def unpool(x: Tensor, indices: Tensor, size: Sequence[int], spatial: int) -> Tensor:

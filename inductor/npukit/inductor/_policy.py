@@ -9,6 +9,7 @@ import torch
 from torch._inductor import decomposition
 from torch._inductor.codegen.common import pointwise_overrides_data
 from torch._ops import OpOverload
+from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
 from _npukit import runtime
@@ -48,7 +49,8 @@ def capabilities() -> tuple[bool, frozenset[torch.dtype]]:
 @functools.cache
 def named_kernels() -> frozenset[str]:
     """Ops that have a loop, and for which the driver has a kernel. That beats a program, and may have variants."""
-    return frozenset({"native_layer_norm"} if torch.ops.npukit._has_layer_norm_kernel() else ())
+    with _disable_current_modes():  # The first call may come while a graph is traced.
+        return frozenset({"native_layer_norm"} if torch.ops.npukit._has_layer_norm_kernel() else ())
 
 
 def fuses() -> bool:

@@ -29,7 +29,7 @@ def test_a_compile_error_is_a_failure_with_its_log(tmp_path):
         print("fallbacks", npukit.fallback_counts())
     """
     output = spied(code, "refuses programs", NPUKIT_FALLBACK="allow", NPUKIT_CACHE=tmp_path)
-    assert re.search("failed to load a program: OpenCL's compiler gave error -11.*no such luck", output, re.S), output
+    assert re.search("failed to bind a program: OpenCL's compiler gave error -11.*no such luck", output, re.S), output
     assert output.endswith("fallbacks {}")
 
 
@@ -125,7 +125,7 @@ def test_a_launch_is_cut_to_what_the_device_can_count():
 def test_no_launch_has_more_work_items_than_32_bits_count():
     code = """
         one, place = torch.ones(1).npu(), torch.zeros(1, dtype=torch.int64).npu()
-        torch.zeros(1).npu().scatter_add_(0, place.expand(2**32 + 256), one.expand(2**32 + 256))
+        torch.zeros(1).npu().scatter_add_(0, place.expand(2**34 + 256), one.expand(2**34 + 256))  # Four to an item.
     """
     items = noted("launch", spied(code, "drops launches"))
     assert max(items) < 2**32 < sum(items)

@@ -96,7 +96,7 @@ def test_state_is_kept():
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16, torch.float64])
 @pytest.mark.parametrize("where", range(4))
 def test_unscaling_finds_the_last_element_of_any_gradient(where, dtype, bad):
-    grads = [torch.ones(shape, dtype=dtype) for shape in [(3,), (70, 9), (300, 301), (8, 8)]]
+    grads = [torch.ones(shape, dtype=dtype) for shape in [(3,), (70, 9), (1030, 1021), (8, 8)]]
     grads[3] = grads[3][:, ::2]
     grads[where][(-1,) * grads[where].dim()] = bad
     check(torch._amp_foreach_non_finite_check_and_unscale_, grads, torch.zeros(1), torch.tensor(0.25))

@@ -32,10 +32,12 @@ def driver_tests(name, driver, hardware, env = {}, data = [], deps = [], long = 
         variables["TEST_DECLINES"] = "$(rootpath {})".format(declines)
         data = data + [declines]
     for suite, (sources, library) in _SUITES.items():
+        uses_torch = suite != "conformance"
+        plugins = (["exact_math"] if uses_torch else []) + (["declines"] if suite == "ops" else [])
         common = {
-            "args": ["-p core.tests.declines_plugin"] if suite == "ops" else [],
+            "args": ["-p core.tests.{}_plugin".format(plugin) for plugin in plugins],
             "data": [driver] + data,
-            "deps": [Label(library)] + deps,
+            "deps": [Label(library)] + ([Label("//core/tests:exact_math")] if uses_torch else []) + deps,
             "env": variables | {"TEST_SUITE": suite} | env,
             "hardware": hardware,
             "srcs": [Label(source) for source in sources],

@@ -17,7 +17,8 @@ OPENCL_VENDORS = Path("/etc/OpenCL/vendors")
 NVIDIA_OPENCL = "libnvidia-opencl.so.1"
 
 NPUKIT = [sys.executable, "-c", "import sys; from _npukit.cli import main; sys.exit(main())"]
-PYTEST = [sys.executable, "tools/testing/pytest_main.py", "-q", "--tb=short", "-p", "core.tests.shard_plugin"]
+PLUGINS = ["-p", "core.tests.shard_plugin", "-p", "core.tests.exact_math_plugin"]
+PYTEST = [sys.executable, "tools/testing/pytest_main.py", "-q", "--tb=short", *PLUGINS]
 CONFORMANCE_TESTS = "core/conformance/tests/driver_test.py::test_conforms"
 OPINFO_TESTS = "core/tests/reference/ops_test.py"
 TRAINING_TESTS = "tests/driver_training_test.py"

@@ -76,11 +76,13 @@ void Graph::Update(const npukit_command* commands, std::span<const uint32_t> cha
   if (std::ranges::any_of(changed, [&](uint32_t place) { return place >= command_count_; })) {
     throw Failure(NPUKIT_INVALID, "an update names a command past the graph's " + std::to_string(command_count_));
   }
-  if (UpdateInPlace(commands, changed)) {
+  // CUDA keeps the old parameters only for the launches that it has been given.
+  const bool is_held_back = instance_->unissued_launches > 0;
+  if (!is_held_back && UpdateInPlace(commands, changed)) {
     rebuilds_ = 0;
     return;
   }
-  ++rebuilds_;
+  rebuilds_ += is_held_back ? 0 : 1;  // That will pass.
   DeclineUnless(rebuilds_ <= kMostRebuilds, "CUDA cannot update this graph in place");
   activity_.Retire(std::exchange(instance_, Build({commands, command_count_})));
 }
@@ -104,8 +106,7 @@ std::shared_ptr<Graph::Instance> Graph::Build(Commands commands) const {
 
 bool Graph::UpdateInPlace(const npukit_command* commands, std::span<const uint32_t> changed) {
   Instance& instance = *instance_;
-  // CUDA keeps the old parameters only for the launches that it has been given.
-  if (instance.unissued_launches > 0 || !instance.capture.knows_parts()) {
+  if (!instance.capture.knows_parts()) {
     return false;
   }
   const ContextScope scope(activity_.device);

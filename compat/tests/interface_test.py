@@ -191,3 +191,16 @@ def test_run_leaves_the_original_alone(tmp_path):
     """
     notice, answer = output_of(code, "os, sys, _npukit.cli").splitlines()
     assert "The original torch_npu is installed" in notice and answer == "True"
+
+
+def test_allow_hf32_keeps_both_of_torchs_interfaces_readable():
+    program = """
+        import torch_npu
+        torch.set_float32_matmul_precision("high")
+        torch.backends.fp32_precision = "tf32"
+        torch.backends.disable_global_flags()
+        torch.npu.matmul.allow_hf32 = torch.npu.conv.allow_hf32 = False
+        print(torch.get_float32_matmul_precision(), torch.backends.cudnn.allow_tf32)
+        print(torch.npu.matmul.allow_hf32, torch.npu.conv.allow_hf32)
+    """
+    assert output_of(program).split() == ["highest", "False", "False", "False"]

@@ -17,8 +17,8 @@ def install() -> Any:
         name: getattr(module, name) for module in (_cuda_names, _settings) for name in module.__all__
     }
     names |= _cuda_names.MEMORY | _typed.make() | {name: _settings.lacking(f"torch.npu.{name}") for name in LACKING}
-    names["matmul"] = _settings.MathMode(torch.backends.cuda.matmul, torch.backends.cuda.matmul)
-    names["conv"] = _settings.MathMode(torch.backends.cudnn.conv, torch.backends.cudnn)  # type: ignore[attr-defined]
+    names["matmul"] = _settings.MathMode(torch.backends.cuda.matmul, _settings.allow_tf32_in_matmul)
+    names["conv"] = _settings.MathMode(torch.backends.cudnn.conv, _settings.allow_tf32_in_convolution)  # type: ignore[attr-defined]
     names["aclnn"] = _settings.Switches(allow_hf32=False)
     names |= {name: getattr(_utils, name) for name in _utils.OWN}
     names |= {"config": _settings.Switches(allow_internal_format=False), "mstx": _mstx, "utils": _utils}

@@ -1,6 +1,9 @@
 """Settings that mean nothing without the hardware, and features that are missing."""
 
+from collections.abc import Callable
 from typing import Any, NoReturn
+
+import torch
 
 __all__ = [
     "get_op_timeout_ms",
@@ -50,12 +53,12 @@ class Switches:
 class MathMode:
     """The original's `matmul` or `conv`. Its HF32 is TF32, so `allow_hf32` is the setting in `torch.backends`."""
 
-    __slots__ = ("_readable", "_writable")
+    __slots__ = ("_readable", "_write")
 
-    def __init__(self, readable: Any, writable: Any) -> None:
-        # Torch's `allow_tf32` keeps both of its interfaces in step when it is set, but may raise when it is read.
+    def __init__(self, readable: Any, write: Callable[[bool], None]) -> None:
+        # Torch has two interfaces for this, and its getters raise unless the two agree.
         self._readable = readable
-        self._writable = writable
+        self._write = write
 
     @property
     def allow_hf32(self) -> bool:
@@ -65,7 +68,19 @@ class MathMode:
     @allow_hf32.setter
     def allow_hf32(self, value: bool) -> None:
         check_type("allow_hf32", value, bool)
-        self._writable.allow_tf32 = value
+        self._write(value)
+
+
+def allow_tf32_in_matmul(allowed: bool) -> None:
+    """Sets both of torch's interfaces."""
+    torch.set_float32_matmul_precision("high" if allowed else "highest")
+
+
+def allow_tf32_in_convolution(allowed: bool) -> None:
+    """Sets both of torch's interfaces, also where `torch.backends` has frozen its flags, as torch's tests do."""
+    torch._C._set_cudnn_allow_tf32(allowed)
+    for op in ("conv", "rnn"):
+        torch._C._set_fp32_precision_setter("cuda", op, "tf32" if allowed else "ieee")
 
 
 def set_compile_mode(jit_compile: bool = False) -> None:

@@ -28,6 +28,20 @@ def test_adam_updates_a_transposed_parameter():
         assert_close(train("npu", foreach), train("cpu", False))
 
 
+@pytest.mark.parametrize("kind", [torch.optim.SGD, torch.optim.Adam])
+def test_a_fused_optimizer_updates_aliased_parameters_once_for_each(kind):
+    def step(device):
+        first = torch.ones(5, device=device, requires_grad=True)
+        parameters = [first, first.detach().requires_grad_()]
+        for parameter in parameters:
+            parameter.grad = torch.ones_like(parameter)
+        kind(parameters, lr=0.25, fused=True).step()
+        return first.tolist()
+
+    assert step("cpu") == pytest.approx([0.5] * 5)
+    assert step("npu") == pytest.approx([0.5] * 5)
+
+
 def test_a_fused_optimizer_skips_the_step_that_overflowed():
     weight = nn.Parameter(torch.ones(3, device="npu"))
     optimizer = torch.optim.Adam([weight], lr=0.25, fused=True)

@@ -11,8 +11,6 @@
 namespace npukit::aten {
 namespace {
 
-using Lists = std::vector<std::vector<Tensor>>;
-
 // Calls `emit(strand, position)` for each position, at which the tensors have equal sizes. Returns the positions
 // whose launch the driver declined.
 template <class Emit>
@@ -31,35 +29,6 @@ Positions LaunchStrands(const Lists& lists, bool reduces, const Emit& emit) {
     }
   }
   return declined;
-}
-
-// Whether the first list can be written in any order: it overlaps nothing, except its very self in another list.
-bool AreIndependent(const Lists& lists, const Tensor& single) {
-  struct Span {
-    const char *begin, *end;
-    bool written;
-  };
-  std::vector<Span> spans;
-  const auto add = [&](const Tensor& tensor, bool written) {
-    const auto* begin = static_cast<const char*>(tensor.const_data_ptr());
-    if (tensor.numel() > 0) spans.push_back({begin, begin + ExtentOf(tensor), written});
-  };
-  if (single.defined()) add(single, false);
-  for (size_t i = 0; i < lists[0].size(); ++i) {
-    if (at::has_internal_overlap(lists[0][i]) == at::MemOverlap::Yes) return false;
-    add(lists[0][i], true);
-    for (const auto& list : std::span(lists).subspan(1)) {
-      if (!list[i].is_same(lists[0][i])) add(list[i], false);
-    }
-  }
-  std::ranges::sort(spans, {}, &Span::begin);
-  const char *reach = nullptr, *written_reach = nullptr;
-  for (const Span& span : spans) {
-    if (span.begin < (span.written ? reach : written_reach)) return false;
-    reach = std::max(reach, span.end);
-    if (span.written) written_reach = std::max(written_reach, span.end);
-  }
-  return true;
 }
 
 // These three are kernels in the op table, and so have no formula there.

@@ -1,5 +1,7 @@
 #include "core/aten/ops/strands.h"
 
+#include <ATen/MemoryOverlap.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -27,6 +29,48 @@ at::DimVector SpaceOfGroup(at::TensorList tensors, const Positions& group) {
 }
 
 }  // namespace
+
+bool AreIndependent(const Lists& lists, const Tensor& single) {
+  struct Span {
+    const char* begin;
+    const char* end;
+    bool written;
+  };
+  std::vector<Span> spans;
+  const auto add = [&](const Tensor& tensor, bool written) {
+    const auto* begin = static_cast<const char*>(tensor.const_data_ptr());
+    if (tensor.numel() > 0) {
+      spans.push_back({begin, begin + ExtentOf(tensor), written});
+    }
+  };
+  if (single.defined()) {
+    add(single, false);
+  }
+  for (size_t i = 0; i < lists[0].size(); ++i) {
+    if (at::has_internal_overlap(lists[0][i]) == at::MemOverlap::Yes) {
+      return false;
+    }
+    add(lists[0][i], true);
+    for (const auto& list : std::span(lists).subspan(1)) {
+      if (!list[i].is_same(lists[0][i])) {
+        add(list[i], false);
+      }
+    }
+  }
+  std::ranges::sort(spans, {}, &Span::begin);
+  const char* reach = nullptr;
+  const char* written_reach = nullptr;
+  for (const Span& span : spans) {
+    if (span.begin < (span.written ? reach : written_reach)) {
+      return false;
+    }
+    reach = std::max(reach, span.end);
+    if (span.written) {
+      written_reach = std::max(written_reach, span.end);
+    }
+  }
+  return true;
+}
 
 std::vector<Positions> GroupForLaunches(std::span<const at::TensorList> lists, size_t most) {
   const at::TensorList tensors = lists[0];

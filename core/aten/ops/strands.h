@@ -12,6 +12,10 @@ namespace npukit::aten {
 inline int64_t LargestShared(const Tensor& tensor) { return IsOnDiscreteDevice(tensor) ? 1 << 20 : 1 << 13; }
 
 using Positions = std::vector<size_t>;
+using Lists = std::vector<std::vector<Tensor>>;
+
+// Whether the first list can be written in any order: it overlaps nothing, except its very self in another list.
+bool AreIndependent(const Lists& lists, const Tensor& single);
 
 // The positions of the lists that each launch serves, at most `most` at a time. A position shares a launch only if all
 // its tensors are small, dense and laid out alike.

@@ -33,6 +33,8 @@ def _locate(choice: str, subject: str) -> str:
         except FileNotFoundError:
             raise DriverError(f"{subject}, but the working directory has been deleted.") from None
     problem = "but there is no such file" if os.sep in choice or ".so" in choice else "but no such driver is installed"
+    if choice in ("cuda", "opencl"):
+        problem = f"but the wheel npukit-{choice} is not installed"
     raise DriverError(f"{subject}, {problem}. Choose {', '.join(names())} or the path of a driver library.")
 
 

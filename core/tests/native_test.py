@@ -69,6 +69,10 @@ def test_empty_and_0_d_tensors_are_shared() -> None:
 
 def test_what_cannot_be_shared_says_why() -> None:
     x = torch.ones(2, device="npu")
+    with pytest.raises(BufferError, match="read-only"):
+        torch.npu.from_dlpack(np.frombuffer(bytes(8), np.float32))
+    with pytest.raises(BufferError, match="import tensors with the negative bit"):
+        torch.npu.from_dlpack(torch.tensor([1 + 2j]).conj().imag)
     with pytest.raises(BufferError, match="negative strides"):
         torch.npu.from_dlpack(np.ones(3)[::-1])
     with pytest.raises(BufferError, match="not aligned to its elements of 4 bytes"):

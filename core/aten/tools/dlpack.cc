@@ -92,6 +92,11 @@ Tensor ImportTensor(const py::capsule& capsule, Managed* managed, const char* us
                                     given.device.device_id, "), but ", device.label(), " is (", native.type, ", ",
                                     native.id, "). Copy it with torch.from_dlpack(x).to(\"npu\")."));
   }
+  if constexpr (std::is_same_v<Managed, DLManagedTensorVersioned>) {
+    if (managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY) {
+      throw py::buffer_error("The memory is read-only, which a tensor cannot be. Import a copy of it.");
+    }
+  }
   const ScalarType type = at::toScalarType(given.dtype);
   const size_t element_size = c10::elementSize(type);
   const IntArrayRef sizes(given.shape, given.ndim);

@@ -73,10 +73,12 @@ def from_dlpack(source: Any, device: Device = None) -> torch.Tensor:
 
     With the CUDA driver that may be a cuda tensor, and with the host driver a CPU tensor or a NumPy array. `device`
     defaults to the one that holds the memory. The current stream waits for the producer's, except with a capsule.
-    Memory of any other device raises `BufferError`. `torch.cuda` has no such function.
+    Read-only memory, or that of any other device, raises `BufferError`. `torch.cuda` has no such function.
     """
     if isinstance(source, torch.Tensor) and source.device.type == "npu":
         raise TypeError("The tensor is on npu already. To make another over its memory, use torch.from_dlpack.")
+    if isinstance(source, torch.Tensor) and source.is_neg():
+        raise BufferError("Can't import tensors with the negative bit set. Call resolve_neg() first.")
     if type(source).__name__ == "PyCapsule":
         return _C.import_capsule(source, index_of(device))
     if not hasattr(source, "__dlpack__"):

@@ -6,6 +6,7 @@
 #include <memory_resource>
 #include <mutex>
 #include <set>
+#include <unordered_map>
 
 #include "core/runtime/memory/block.h"
 
@@ -137,6 +138,8 @@ class NPUKIT_API CachingAllocator {
   std::pmr::map<Key, Block*> free_{&nodes_};
   std::map<const std::byte*, Segment> segments_;
   std::list<Segment> imports_;  // Apart from the others, since their addresses may overlap any.
+  std::list<Segment> freed_imports_;  // Until the device has finished with them.
+  std::unordered_map<const Segment*, std::list<Segment>::iterator> places_of_imports_;
   std::atomic<uint64_t> deallocations_{0};
   std::vector<Block*> awaiting_;
   std::array<Block*, kRecentBlocks> recent_{};

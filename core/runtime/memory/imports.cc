@@ -26,6 +26,7 @@ Block* CachingAllocator::Import(uint64_t address, uint64_t size, Stream& stream,
   Lock lock(mutex_);
   Segment& segment = imports_.emplace_back(device_, stream, allocation, static_cast<std::byte*>(start), offset + size,
                                            MemoryStats::kLarge);
+  places_of_imports_.emplace(&segment, std::prev(imports_.end()));
   segment.owner = std::move(owner);
   Block* block = std::pmr::polymorphic_allocator(&nodes_).new_object<Block>(&segment, offset, size);
   segment.first = block;
@@ -49,6 +50,7 @@ void CachingAllocator::FreeImport(Block* block) noexcept {
     }
     block->users.Close();
     block->state = Block::kAwaitingUsers;
+    freed_imports_.splice(freed_imports_.end(), imports_, places_of_imports_.extract(block->segment).mapped());
     lock.unlock();
     CollectImports();
   } catch (const std::exception&) {
@@ -59,10 +61,10 @@ void CachingAllocator::FreeImport(Block* block) noexcept {
 void CachingAllocator::CollectImports() {
   std::vector<std::shared_ptr<void>> owners;  // Before the lock, so that they go after it.
   const std::lock_guard lock(mutex_);
-  for (auto next = imports_.begin(); next != imports_.end();) {
+  for (auto next = freed_imports_.begin(); next != freed_imports_.end();) {
     Segment& segment = *next;
     Block* block = segment.first;
-    if (block->state != Block::kAwaitingUsers || segment.graphs > 0 || !block->users.Finished()) {
+    if (segment.graphs > 0 || !block->users.Finished()) {
       ++next;
       continue;
     }
@@ -75,7 +77,7 @@ void CachingAllocator::CollectImports() {
       munmap(segment.address, segment.size);
     }
     owners.push_back(std::move(segment.owner));
-    next = imports_.erase(next);
+    next = freed_imports_.erase(next);
   }
 }
 
@@ -85,7 +87,7 @@ Block* CachingAllocator::FindImport(const std::byte* address) {
   const auto end_of = [](const Block* block) { return block->address() + block->size; };
   for (const Segment& segment : imports_) {
     Block* block = segment.first;
-    const bool holds = block->state == Block::kAllocated && address >= block->address() && address < end_of(block);
+    const bool holds = address >= block->address() && address < end_of(block);
     if (holds && (!found || end_of(block) > end_of(found))) {
       found = block;
     }

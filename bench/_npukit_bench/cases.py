@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from _npukit_bench import all_reduce, kernels, limits, models, small
+from _npukit_bench import all_reduce, kernels, limits, models, ops, small
 from _npukit_bench.case import Build, Case, Contender
 from _npukit_bench.gpu.cases import GPU, REHEARSAL
 
@@ -18,6 +18,7 @@ FIRST_CALL_GOAL = 3
 PEAK_FLOPS_GOAL = 0.85
 BANDWIDTH_GOAL = 0.8
 GLOO_GOAL = 2
+OP_GOAL = 0.8
 
 TRAINING_TOLERANCE = 0.02  # Dropout and bfloat16 make results differ.
 TRAINING: dict[str, Any] = {"memory_goal": 1.2, "tolerance": TRAINING_TOLERANCE}
@@ -111,6 +112,21 @@ def single_op(name: str, size_name: str) -> Case:
     return replace(case, peers=(*case.peers, limit))
 
 
+def ordinary_ops() -> dict[str, Case]:
+    """Each row of the table of ops, in each size and direction, against the CPU backend."""
+    cases = {}
+    for op in ops.read_table():
+        for backward in (False, True) if op.has_gradient else (False,):
+            for size in ops.SIZES:
+                words = [op.name, "backward", size] if backward else [op.name, size]
+                build = partial(ops.workload, op=op, size=size, backward=backward)
+                peer = Contender("cpu", "cpu", build, OP_GOAL, comparable=not op.is_random)
+                tolerance = 0.02 if "bfloat16" in op.operands else 1e-3
+                case = Case(", ".join(words), Contender("npu", "npu", build), (peer,), tolerance, light=True)
+                cases["-".join(["op", *words])] = case
+    return cases
+
+
 def ten_times(what: str, batch: int, length: int) -> Case:
     """A language model's time for each FLOP on a large input, against that on a tenth of it."""
     peer = Contender("a tenth", "npu", partial(models.scaled, batch=1, length=128), goal=1, comparable=False)
@@ -149,6 +165,7 @@ CPU_GROUPS = {
         for family, side in {"ConvNext": 224, "MobileNetV2": 199, "Swin": 224, "ViT": 224}.items()
     },
     "kernels": {f"{name}-{size}": single_op(name, size) for name in kernels.KERNELS for size in kernels.SIZES},
+    "ops": ordinary_ops(),
     "conditions": {
         f"{name}-{condition}": against_the_cpu(f"{name}, {title}", MODELS[name][1], **details)
         for condition, (title, details) in CONDITIONS.items()
@@ -192,6 +209,7 @@ MEAN_GOALS = {
     ("models", "cpu"): 1.5,
     ("models", "tuned-malloc"): 1.3,
     ("compiled", "inductor"): 1.2,
+    ("ops", "cpu"): 1.3,
     **GPU.mean_goals(),
     **REHEARSAL.mean_goals(),
 }

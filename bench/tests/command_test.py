@@ -61,6 +61,11 @@ def test_bench_reports_ratios(tmp_path):
     assert {"add, 16 elements", "bandwidth", f"{ratios[1]:.2f}x"} <= set(ElementTree.parse(chart).getroot().itertext())
 
 
+def test_bench_times_ordinary_ops_forward_and_backward():
+    result = npukit("bench", "op-glu-small", "op-glu-backward-small", "op-index_add-small", "--rounds", 1)
+    assert len(re.findall(r"small +cpu .* 0\.80x, ", result.stdout)) == 3, result.stderr
+
+
 def test_bench_refuses_results_that_differ():
     measuring.check_outputs("add", {"cpu": [1.0], "npu": [1.0001]})
     for wrong in (1.01, float("nan")):

@@ -15,7 +15,7 @@ from tests.wheels import distribution_of, wheel_of, wheels_in
 TORCH = metadata.version("torch").partition("+")[0]
 PYTHON = next(sys_tags()).interpreter
 PLATFORM = "manylinux_2_28_x86_64"
-CORE_NOTICES = {"highway", "nanobind", "onednn", "pybind11", "robin_map", "torch", "xxhash"}
+CORE_NOTICES = {"highway", "nanobind", "onednn", "pybind11", "robin_map", "torch", "xbyak", "xxhash"}
 # Each one's tag, and the projects that are compiled into it.
 WHEELS = {
     "npukit": (f"{PYTHON}-{PYTHON}-{PLATFORM}", CORE_NOTICES | {"clblast"}),

@@ -65,3 +65,36 @@ def test_flushing_denormals_on_the_cpu_changes_no_launch():
         print(*(int(result.view(torch.int32).count_nonzero()) for result in results))
     """
     assert output_of(program).split() == ["16", "16", str(1 << 22), str(1 << 22)]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("name", ["erf", "erfc", "lgamma"])
+def test_special_functions_over_their_whole_range(name, dtype):
+    x = torch.cat([torch.linspace(-6, 9 if dtype == torch.float32 else 26, 20001), torch.logspace(-30, 0, 999)]).to(
+        dtype
+    )
+    expected = torch.tensor(
+        [getattr(math, name)(value) if value % 1 else 0 for value in x.tolist()], dtype=torch.float64
+    )
+    error = (getattr(x.npu(), name)().cpu() - expected).abs()[x % 1 != 0]
+    scale = expected.abs().clamp(min=1 if name == "lgamma" else 0)[x % 1 != 0]
+    assert (error / scale).max() <= 8 * torch.finfo(dtype).eps
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_fmod_is_exact_beside_multiples_of_the_divisor(dtype):
+    divisors = torch.randn(9000, dtype=dtype)
+    multiples = (torch.randn(9000, dtype=dtype) * torch.logspace(0, 18, 9000, dtype=dtype)).round() * divisors
+    x = torch.cat([multiples, multiples.nextafter(multiples * 2), multiples.nextafter(multiples / 2)])
+    y = divisors.repeat(3)
+    assert x.npu().fmod(y.npu()).tolist() == list(map(math.fmod, x.tolist(), y.tolist()))
+
+
+@pytest.mark.parametrize(
+    ("batches", "rows", "depth", "columns"), [(999, 3, 3, 3), (70, 17, 32, 31), (1, 5000, 2, 5), (3, 9, 9001, 20)]
+)
+def test_narrow_products(batches, rows, depth, columns):
+    a = torch.randint(-4, 5, (batches, rows, depth)).float()
+    b = torch.randint(-4, 5, (batches, depth, columns)).float()
+    for left in (a, a.mT.contiguous().mT):
+        assert torch.equal((left.npu() @ b.npu()).cpu(), a @ b)

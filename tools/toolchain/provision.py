@@ -72,13 +72,15 @@ ENVIRONMENTS = {
     "pocl": ["ocl-icd", "pocl-cpu 7.*"],
     # For its one header, which the driver kit ships.
     "xxhash": ["xxhash"],
+    # Headers, with which the host driver writes machine code.
+    "xbyak": ["xbyak 7.*"],
     # For its licence alone. The headers are those that nanobind bundles.
     "robin-map": ["tsl_robin_map"],
     # A pair's headers and interpreter.
     **{f"python{version}": [f"python {version}.*"] for version in pairs.all_pythons()},
 }
 # Of these, only the packages that are named are installed. What they depend on is gigabytes.
-WITHOUT_DEPENDENCIES = {"cuda", "nvrtc"}
+WITHOUT_DEPENDENCIES = {"cuda", "nvrtc", "xbyak"}
 
 
 def check_platform() -> None:

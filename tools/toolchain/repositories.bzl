@@ -44,7 +44,7 @@ def _build_packages(ctx):
 
 def _toolchain_impl(ctx):
     prefix = _prefix(ctx)
-    for path in ["include/hwy", "include/oneapi", "lib/libdnnl.so", "lib/libhwy.so", "bin/patchelf"]:
+    for path in ["include/hwy", "include/oneapi", "lib/libdnnl.so", "lib/libhwy.so", "lib/libhwy_contrib.so", "bin/patchelf"]:
         ctx.symlink(prefix + "/" + path, path)
 
     tool = prefix + "/bin/x86_64-conda-linux-gnu-"
@@ -122,6 +122,7 @@ def _notices_impl(ctx):
         "onednn/THIRD-PARTY-PROGRAMS": prefix + "/share/doc/dnnl/THIRD-PARTY-PROGRAMS",
         "pybind11/LICENSE": _only(packages, "pybind11-", ".dist-info").get_child("licenses/LICENSE"),
         "robin_map/LICENSE": _environment(ctx, "robin-map") + "/licenses/tsl_robin_map/LICENSE",
+        "xbyak/COPYRIGHT": _environment(ctx, "xbyak") + "/licenses/xbyak/COPYRIGHT",
         "xxhash/LICENSE": _environment(ctx, "xxhash") + "/licenses/xxhash/LICENSE",
     }
     for name, source in sources.items():
@@ -156,6 +157,10 @@ def _pocl_impl(ctx):
     ctx.file("variables.bzl", "POCL = " + repr(variables), executable = False)
     ctx.file("BUILD.bazel", "", executable = False)
 
+def _xbyak_impl(ctx):
+    ctx.symlink(_environment(ctx, "xbyak") + "/include/xbyak", "include/xbyak")
+    ctx.symlink(Label(":xbyak.BUILD"), "BUILD.bazel")
+
 def _xxhash_impl(ctx):
     prefix = _environment(ctx, "xxhash")
     ctx.symlink(prefix + "/include/xxhash.h", "xxhash.h")
@@ -180,6 +185,7 @@ _REPOSITORIES = {
     "test_venv": _test_venv_impl,
     "toolchain": _toolchain_impl,
     "torch": _torch_impl,
+    "xbyak": _xbyak_impl,
     "xxhash": _xxhash_impl,
 }
 

@@ -7,6 +7,7 @@ exports_files([
     "bin/readelf",
     "lib/libdnnl.so",
     "lib/libhwy.so",
+    "lib/libhwy_contrib.so",
 ])
 
 # The compiler is named by absolute path instead of being staged into each

@@ -11,6 +11,8 @@ from pathlib import Path
 
 SHT_GNU_VERNEED = 0x6FFFFFFE
 BACKPORTS_LIBRARY = "libnpukit_backports.so"
+# The vendored libraries that another of them needs.
+VENDORED = {"libhwy.so.1": "libnpukit_hwy.so"}
 # For each version, its symbols and their replacements.
 BACKPORTS = {
     b"CXXABI_1.3.13": {
@@ -71,6 +73,8 @@ def main(patchelf: str, source: str, output: str) -> None:
             table.flush()
             subprocess.run([patchelf, "--rename-dynamic-symbols", table.name, output], check=True)
         subprocess.run([patchelf, "--add-needed", BACKPORTS_LIBRARY, output], check=True)
+    for old, new in VENDORED.items():
+        subprocess.run([patchelf, "--replace-needed", old, new, output], check=True)
     subprocess.run([patchelf, "--set-soname", Path(output).name, output], check=True)
 
 

@@ -4,7 +4,9 @@
 
 namespace npukit::host {
 
-// Brings links together into chains, in a schedule whose steps each define one of `values` values of their own.
+// Puts the members of each chain side by side, and marks how each value is used. The steps still name `values` values.
 void FormChains(Schedule& schedule, size_t values);
+// Makes those chains, once the steps name registers.
+void MakeChains(Schedule& schedule);
 
 }  // namespace npukit::host

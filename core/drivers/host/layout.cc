@@ -2,18 +2,19 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <numeric>
 
 namespace npukit::host {
 namespace {
 
 // A handful of registers of this many floats fit the L1 cache.
 constexpr int64_t kTile = 1024;
-// A program of up to this cost does so little with a tile that finding it would take as long, unless it is larger.
-constexpr int64_t kTrivialCost = 4, kTrivialTile = 4096;
+// A program that fills no more registers than this has room for a larger tile, which it takes less often.
+constexpr int64_t kFewRegisters = 2, kLargeTile = 4096;
+// A gather of columns finds their positions once for each tile, so its tiles have many rows.
+constexpr int64_t kGatheredColumns = 128;
 // Keeping a row of up to this many in the L2 cache is quicker than computing it again.
 constexpr int64_t kLongestResidentRow = 8192;
-// From this width on, one row read in place beats several rows copied together.
-constexpr int64_t kWideRow = 192;
 // Prefetching pays when the operands outgrow the caches, and there is enough arithmetic to hide it behind.
 constexpr double kLeastPointsToLookAhead = 1 << 21;
 constexpr int kLeastCostToLookAhead = 8;
@@ -39,8 +40,6 @@ Layout::Layout(const ScheduledProgram& program, const npukit_launch& launch)
     strides[map][rank] = 0;
   }
   std::fill_n(blocks, rank + 1, 1);
-  const bool trivial = program.cost <= kTrivialCost && program.resident.passes.size() <= 1;
-  tile_ = trivial ? kTrivialTile : kTile;
   if (rank == parallel_rank || program.resident.passes.empty()) {
     ChoosePointwiseTile(program);
   } else {
@@ -62,11 +61,15 @@ Layout::Layout(const ScheduledProgram& program, const npukit_launch& launch)
 }
 
 void Layout::ChoosePointwiseTile(const ScheduledProgram& program) {
-  if (parallel_rank < 2) return SetTile(rank, parallel_rank ? 0 : rank, tile_);
-  const int last = parallel_rank - 1;
-  bool broadcasts = false;
+  const int last = std::max(parallel_rank - 1, 0);
+  int before = parallel_rank < 2 ? rank : last - 1;
+  // A scatter keeps the order of its rows, whatever the tile.
+  if (parallel_rank > 2 && sizes[before] * sizes[last] < kTile / 4 && !program.facts.writes_may_collide) {
+    before = std::max_element(sizes, sizes + last) - sizes;
+  }
+  bool gathers_columns = false;
   for (const int map : program.busy_maps) {
-    broadcasts |= strides[map][last] == 0;
+    gathers_columns |= program.facts.has_gathers && before != rank && strides[map][before] == 0 && strides[map][last];
     for (int d = 0; std::abs(strides[map][last]) > 1 && d < last; ++d) {
       // A transposed operand: a square tile uses the whole of each cache line on both sides.
       if (strides[map][d] != 1) continue;
@@ -75,24 +78,42 @@ void Layout::ChoosePointwiseTile(const ScheduledProgram& program) {
       return SetTile(d, last, std::max<int64_t>(32, kTile / sizes[d]));
     }
   }
-  for (const int map : program.index_maps) broadcasts |= strides[map][last] == 0;
-  // An index that holds for a whole row turns a gather or a scatter into a plain access, if a tile is one row.
-  const bool has_offsets = program.facts.has_gathers || program.facts.has_scatters;
-  const bool one_row = sizes[last] >= (has_offsets && broadcasts ? int64_t{kLanes} : kWideRow);
-  SetTile(one_row ? rank : last - 1, last, tile_);
+  const uint64_t down = before == rank ? ~uint64_t{0} : MapsAlong(program, before), across = MapsAlong(program, last);
+  const auto fills_register = [&](uint64_t maps) { return (maps & down) && (maps & across); };
+  tile_ = std::ranges::count_if(program.unchained_maps, fills_register) <= kFewRegisters ? kLargeTile : kTile;
+  const int64_t widest = gathers_columns ? std::max(kGatheredColumns, tile_ / sizes[before]) : tile_;
+  SetTile(before, parallel_rank ? last : rank, widest);
+}
+
+uint64_t Layout::MapsAlong(const ScheduledProgram& program, int dimension) const {
+  uint64_t maps = 0;
+  for (uint32_t map = 0; map < program.source.map_count; ++map) maps |= uint64_t{strides[map][dimension] != 0} << map;
+  return maps;
 }
 
 void Layout::ChooseReducingTile(const ScheduledProgram& program) {
-  const int element = rank - 1, row = parallel_rank ? parallel_rank - 1 : rank;
+  const int element = rank - 1;
+  int row = parallel_rank ? parallel_rank - 1 : rank;
+  const int64_t length = std::reduce(sizes + parallel_rank, sizes + rank, int64_t{1}, std::multiplies());
+  const bool keeps_row = program.resident.passes.size() > 1 && length <= kLongestResidentRow;
+  tile_ = !program.unchained_maps.empty() ? kTile : keeps_row ? kLargeTile / 2 : kLargeTile;
+  if (parallel_rank > 1 && sizes[row] * length < kTile / 4 && !program.facts.writes_may_collide) {
+    row = std::max_element(sizes, sizes + parallel_rank) - sizes;
+    by_columns = sizes[row] > length;
+    if (by_columns) return SetTile(element, row, 256);
+    row = parallel_rank - 1;
+  }
   int votes = 0;
   for (const int map : program.busy_maps) {
     votes += (std::abs(strides[map][element]) > 1) - (std::abs(strides[map][row]) > 1);
   }
   const bool too_narrow = std::min(sizes[row], sizes[element]) < 8;
   by_columns = parallel_rank > 0 && (too_narrow ? sizes[row] > sizes[element] : votes > 0);
-  if (by_columns) return SetTile(element, row, sizes[element] > 64 ? kTile : 256);
-  if (rank - parallel_rank > 1) return SetTile(sizes[element] >= kWideRow ? rank : element - 1, element, tile_);
-  const bool keeps_row = program.resident.passes.size() > 1 && sizes[element] <= kLongestResidentRow;
+  if (by_columns) return SetTile(element, row, sizes[element] > 64 ? kTile / 2 : 256);
+  if (rank - parallel_rank > 1) {
+    if (keeps_row) tile_ = std::max(tile_, length + int64_t{kLanes} * sizes[element]);
+    return SetTile(element - 1, element, tile_);
+  }
   SetTile(row, element, keeps_row ? kLongestResidentRow : tile_);
 }
 

@@ -30,6 +30,7 @@ struct Layout : kit::MergedSpace {
  private:
   void ChoosePointwiseTile(const ScheduledProgram& program);
   void ChooseReducingTile(const ScheduledProgram& program);
+  uint64_t MapsAlong(const ScheduledProgram& program, int dimension) const;  // Those that step, as bits.
   void SetTile(int outer_dimension, int inner_dimension, int64_t widest);
 
   int64_t tile_;  // How many points a tile should have.

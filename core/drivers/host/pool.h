@@ -14,7 +14,7 @@ namespace npukit::host {
 class Pool {
  public:
   // Starts no thread until there is work to share.
-  explicit Pool(int threads) : threads_(threads) {}
+  explicit Pool(int threads) : threads_(threads), seats_(threads) {}
   ~Pool() { Stop(); }
 
   int threads() const { return threads_; }
@@ -29,7 +29,7 @@ class Pool {
       for (int64_t i = 0; i < count; ++i) chunk(i);
       return;
     }
-    const int ranges = in_turns ? 1 : std::min(threads_, kMostRanges);
+    const int ranges = in_turns ? 1 : std::min<int64_t>({threads_, kMostRanges, count});
     Job job{[](const void* closure, int64_t i) { (*static_cast<const Chunk*>(closure))(i); }, &chunk, ranges};
     Share(job, count);
   }
@@ -46,31 +46,41 @@ class Pool {
   };
 
   struct Job {
-    bool is_open() const {
-      return std::any_of(ranges, ranges + range_count, [](const Range& range) { return range.next < range.end; });
-    }
-
     void (*call)(const void* closure, int64_t i);
     const void* closure;
     int range_count;
     Range ranges[kMostRanges] = {};
-    alignas(64) std::atomic<int> helpers{0};
-    std::atomic<bool> failed{false};
+    alignas(64) std::atomic<bool> failed{false};
     std::exception_ptr failure{};
   };
 
+  // Where a caller posts its job. The job lives until it is taken down and the visitors have left.
+  struct alignas(64) Board {
+    std::atomic<bool> is_taken{false};
+    std::atomic<Job*> job{nullptr};
+    std::atomic<int> visitors{0};
+  };
+
+  // Each helper waits on a cache line of its own.
+  struct alignas(64) Seat {
+    std::atomic<uint64_t> posts{0};
+    Signal posted;
+  };
+
+  void Start();
   void Share(Job& job, int64_t count);
   void Help(int seat);
   static void Work(Job& job, int seat);
 
   static inline thread_local bool in_chunk_ = false;
   const int threads_;
-  SpinLock lock_;  // Guards the two vectors.
-  std::vector<Job*> jobs_;
+  std::vector<Seat> seats_;
+  Board boards_[8];   // A caller that finds none free works alone.
+  std::mutex mutex_;  // Guards the helpers.
   std::vector<std::thread> helpers_;
-  std::atomic<uint64_t> posts_{0};
+  std::atomic<bool> has_started_{false};
   std::atomic<bool> stopped_{false};
-  Signal posted_, left_;
+  Signal left_;
 };
 
 }  // namespace npukit::host

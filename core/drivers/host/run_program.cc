@@ -13,8 +13,10 @@ namespace {
 constexpr double kChunkCost = 64 * 1024;
 // With fewer groups than this, long rows are cut into segments.
 constexpr int64_t kEnoughGroups = 32;
+constexpr int64_t kMostSegments = 256;
 // A segment leaves a partial total for each row, and one thread merges them all, so it takes this much of a row.
 constexpr int64_t kShortestSegment = 128;
+constexpr int64_t kNarrowestSlice = 2 * kLanes;
 
 class Launcher {
  public:
@@ -23,13 +25,19 @@ class Launcher {
 
   npukit_fault Run() {
     const int64_t groups = layout_.groups;
-    // Where writes may collide, one thread does them all, in a fixed order.
-    const int64_t worth = program_.facts.writes_may_collide ? 1 : std::min(CostOf(program_, launch_) / kChunkCost, 1e6);
+    int64_t worth = std::min(CostOf(program_, launch_) / kChunkCost, 1e6);
+    // Writes that may collide stay in one thread, in a fixed order.
+    if (program_.facts.writes_may_collide) {
+      if (worth >= 2 && groups > 0 && TrySlices(worth)) return fault_;
+      worth = 1;
+    }
     const int64_t* sizes = layout_.sizes;
     const int64_t length =
         std::reduce(sizes + layout_.parallel_rank, sizes + layout_.rank, int64_t{1}, std::multiplies());
-    segments_ =
-        std::min({worth / groups, layout_.tiles_per_group, 2 * kEnoughGroups / groups, length / kShortestSegment});
+    // Each segment of a later pass merges all the partial totals, so a program with several passes has fewer.
+    const int64_t most =
+        program_.streaming.passes.size() == 1 && groups <= kEnoughGroups ? kMostSegments : 2 * kEnoughGroups;
+    segments_ = std::min({worth / groups, layout_.tiles_per_group, most / groups, length / kShortestSegment});
     if (segments_ > 1 && !program_.facts.has_scans && !program_.streaming.passes.empty()) {
       RunSegments();
     } else if (worth < 2) {
@@ -52,6 +60,22 @@ class Launcher {
       std::lock_guard lock(lock_);
       if (fault_.kind == NPUKIT_NO_FAULT || i < faulty_chunk_) fault_ = machine.fault(), faulty_chunk_ = i;
     });
+  }
+
+  bool TrySlices(int64_t worth) {
+    // A slice of a reduction could have other tiles, and so other sums.
+    for (int d = 0; d < layout_.parallel_rank && program_.resident.passes.empty(); ++d) {
+      // Each slice of the columns reads all the indices again, so there are no more of those than threads.
+      const bool is_inner = d == layout_.inner;
+      const int64_t unit = is_inner ? kNarrowestSlice : 1, size = layout_.sizes[d], units = size / unit;
+      const int64_t count = std::min({worth, units, int64_t{is_inner ? 1 : 4} * pool_.threads()});
+      if (count < 2 || !program_.collisions.AreApart(layout_, d, launch_.scalars)) continue;
+      Share(count, [&](Machine& machine, int64_t i) {
+        machine.RunSlice(d, units * i / count * unit, i + 1 == count ? size : units * (i + 1) / count * unit);
+      });
+      return true;
+    }
+    return false;
   }
 
   // Each pass leaves a partial total for each segment. Whoever needs the whole merges them, in order.

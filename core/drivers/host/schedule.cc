@@ -15,6 +15,16 @@ namespace {
 using vm::HasArg;
 using vm::Instruction;
 
+// The type of the arguments, a SELECT's condition aside.
+DType ArgumentType(std::span<const Instruction> code, const Instruction& instruction) {
+  const bool has_own_type = HasArg(instruction, 0) && instruction.opcode != NPUKIT_OP_SELECT;
+  return vm::ValueType(has_own_type ? code[instruction.args[0]].dtype : instruction.dtype);
+}
+
+bool IsLink(const Instruction& instruction, DType from) {
+  return VectorCode::Computes(instruction, from) && ChainLanes() > 0;
+}
+
 // Lays out the steps, each defining a value of its own, and then shares registers among those values.
 class Scheduler {
  public:
@@ -45,6 +55,7 @@ class Scheduler {
     }
     FormChains(schedule_, values_);
     AssignRegisters();
+    MakeChains(schedule_);
     return std::move(schedule_);
   }
 
@@ -110,8 +121,8 @@ class Scheduler {
     const Instruction& instruction = code_[id];
     const auto op = vm::Opcode(instruction.opcode);
     const auto dtype = DType(instruction.dtype), type = vm::ValueType(dtype);
-    const DType from = HasArg(instruction, 0) ? vm::ValueType(code_[instruction.args[0]].dtype) : type;
-    TileStep step = {Action::kLoop, instruction};
+    const DType from = ArgumentType(code_, instruction);
+    TileStep step = {Action::kLoop, instruction, from};
     for (uint16_t& arg : step.instruction.args) {
       if (arg != NPUKIT_NO_VALUE) arg = pass_ ? ElementValue(arg) : value_of_[arg];
     }
@@ -128,14 +139,16 @@ class Scheduler {
             (std::reduce(writes_, std::end(writes_)) > 1 && IsWritten(id)) || (!pass_ && !schedule_.passes.empty());
         step.loop = FindLoop(NPUKIT_OP_SELECT, type);
         break;
-      case NPUKIT_OP_ATOMIC: step.loop = FindLoop(vm::kCombines[instruction.mode].opcode, type); [[fallthrough]];
+      case NPUKIT_OP_ATOMIC: step.combiners = FindCombiners(npukit_combine(instruction.mode), type); [[fallthrough]];
       case NPUKIT_OP_STORE:
         step.action = Action::kWrite;
-        if (op == NPUKIT_OP_STORE && writes_[instruction.scope] == 1 && IsPlain(dtype) && !vm::IsGuarded(instruction) &&
-            !steps.empty()) {
+        if (op == NPUKIT_OP_STORE && writes_[instruction.scope] == 1 && !vm::IsGuarded(instruction) && !steps.empty()) {
           TileStep& before = steps.back();
-          before.feeds_store = (before.action == Action::kLoop || before.action == Action::kLink) &&
-                               before.out == step.instruction.args[0];
+          // Loading a bool makes it 0 or 1, so that is no mere copy.
+          const bool copies =
+              before.action == Action::kLoad && before.instruction.dtype == dtype && dtype != NPUKIT_BOOL;
+          before.feeds_store =
+              (copies || (before.action == Action::kLoop && IsPlain(dtype))) && before.out == step.instruction.args[0];
         }
         break;
       case NPUKIT_OP_SCAN:
@@ -145,13 +158,17 @@ class Scheduler {
       case NPUKIT_OP_CAST:
         step.loop = FindCast(from, type);
         if (dtype == type) break;
-        if (from != type) step.instruction.args[0] = Define(step, steps);
+        if (from != type) {
+          TileStep widened = step;
+          widened.instruction.dtype = type;
+          step.instruction.args[0] = Define(widened, steps);
+          step.from = type;
+        }
         step.loop = FindRounding(dtype);
         break;
       default:
         if ((op == NPUKIT_OP_DIV || op == NPUKIT_OP_REM) && !vm::IsFloat(type)) step.action = Action::kDivide;
-        if (IsLink(op, op == NPUKIT_OP_SELECT ? type : from)) step.action = Action::kLink;
-        step.loop = FindLoop(op, op == NPUKIT_OP_SELECT ? type : from);
+        step.loop = FindLoop(op, from);
     }
     value_of_[id] = Define(step, steps);
   }
@@ -169,6 +186,7 @@ class Scheduler {
 
   uint16_t Define(TileStep step, std::vector<TileStep>& steps) {
     if (values_ == NPUKIT_NO_VALUE) throw std::length_error("the program has too many phases for its length");
+    if (step.action == Action::kLoop && IsLink(step.instruction, step.from)) step.action = Action::kLink;
     step.out = values_++;
     steps.push_back(step);
     return step.out;
@@ -182,7 +200,7 @@ class Scheduler {
       const size_t end = order.size() + steps.size() - 1;
       for (TileStep& step : steps) {
         // The steps of a chain run at the same time.
-        const size_t now = order.size() + std::max(step.links_left - 1, 0);
+        const size_t now = order.size() + std::max(step.members_left - 1, 0);
         last_use[step.out] = &steps == &schedule_.uniform_steps ? SIZE_MAX : now;
         for (const uint16_t arg : step.instruction.args) {
           // A row's value is needed by every tile of the pass.
@@ -237,7 +255,6 @@ ScheduledProgram::ScheduledProgram(const npukit_program& program)
     const Instruction& instruction = code[id];
     const int op = instruction.opcode;
     cost += vm::CostOf(instruction);
-    if (op == NPUKIT_OP_INDEX) index_maps.push_back(instruction.map);
     facts.Add(instruction);
     if (op != NPUKIT_OP_REDUCE && op != NPUKIT_OP_SCAN) continue;
     const auto combine = npukit_combine(instruction.mode);
@@ -250,6 +267,21 @@ ScheduledProgram::ScheduledProgram(const npukit_program& program)
   streaming = Scheduler(code, live, total_of, false).Build();
 
   const int busy_scope = resident.passes.empty() ? NPUKIT_ROW : NPUKIT_ELEMENT;
+  std::vector<uint64_t> maps_of(code.size());
+  for (size_t id = 0; id < code.size(); ++id) {
+    const Instruction& instruction = code[id];
+    const int op = instruction.opcode;
+    if (vm::UsesMap(op)) maps_of[id] = uint64_t{1} << instruction.map;
+    for (const uint16_t arg : instruction.args) {
+      if (arg != NPUKIT_NO_VALUE) maps_of[id] |= maps_of[arg];
+    }
+    const bool stays_in_place = vm::IsWrite(op) || (op == NPUKIT_OP_LOAD && !vm::IsGuarded(instruction));
+    if (live[id] && instruction.scope == busy_scope && !stays_in_place &&
+        !IsLink(instruction, ArgumentType(code, instruction))) {
+      unchained_maps.push_back(maps_of[id]);
+    }
+  }
+  collisions = Collisions(code, live);
   for (const bool writes : {true, false}) {
     for (size_t id = 0; id < code.size(); ++id) {
       const int op = code[id].opcode;

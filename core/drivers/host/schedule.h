@@ -3,43 +3,11 @@
 
 #include <vector>
 
-#include "core/drivers/host/simd/simd.h"
+#include "core/drivers/host/chain.h"
+#include "core/drivers/host/collisions.h"
 #include "core/drivers/kit/programs.h"
 
 namespace npukit::host {
-
-enum class Action : uint8_t {
-  kLoop,
-  kLink,    // A loop that can be part of a chain.
-  kDivide,  // A loop whose integer divisor is checked first.
-  kConstant,
-  kScalar,
-  kIndex,
-  kLoad,
-  kWrite,
-  kCheckIndex,
-  kAssert,
-  kExpand,  // Broadcasts a row's value to its elements.
-  kFold,    // Adds a tile to a total.
-  kScan,
-  kTotal,  // Turns a finished total into a row's value.
-};
-
-inline constexpr int kLongestChain = 24;
-
-struct TileStep {
-  Action action;
-  vm::Instruction instruction;  // Its arguments are registers.
-  uint16_t out = NPUKIT_NO_VALUE;
-  uint16_t total = 0;
-  bool feeds_store = false;   // The next step only stores the result, which may go straight to memory.
-  bool feeds_sum = false;     // A link whose result the next step sums.
-  bool must_copy = false;     // A load that a store could overwrite while its value is still needed.
-  bool read_exactly = false;  // No user of the value reads past the end of the tile.
-  bool kept = true;           // A link whose result is needed by more than the next link, or that sum.
-  uint8_t links_left = 0;     // In its chain, itself included.
-  Loop loop = nullptr;
-};
 
 struct Total {
   DType type;  // Of the values.
@@ -58,6 +26,7 @@ struct Schedule {
   std::vector<TileStep> uniform_steps;
   std::vector<Pass> passes;
   std::vector<TileStep> final_steps;
+  std::vector<std::unique_ptr<Chain>> chains;
   int registers = 0;
 };
 
@@ -72,12 +41,15 @@ struct ScheduledProgram {
   Schedule streaming;  // For longer rows, whose values each pass computes again.
   std::vector<Total> totals;
   Splatter splatter = FindSplatter();
+  int64_t chain_lanes = ChainLanes();
+  Collisions collisions;
 
   // The maps of the accesses that run most often, the one whose order matters most first.
   std::vector<uint16_t> busy_maps;
-  std::vector<uint16_t> index_maps;  // Those that are read as values.
-  int cost = 0;                      // Of one point, in simple instructions.
-  kit::ProgramFacts facts;           // Of the instructions that run.
+  // For each instruction that runs most often and that fills a register, the maps that it depends on, as bits.
+  std::vector<uint64_t> unchained_maps;
+  int cost = 0;             // Of one point, in simple instructions.
+  kit::ProgramFacts facts;  // Of the instructions that run.
 };
 
 }  // namespace npukit::host

@@ -1,5 +1,6 @@
 // Attention and its gradients, a block of scores at a time, so that memory is linear in the sequence.
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "core/drivers/host/kernels/block.h"
@@ -215,31 +216,68 @@ class Backward final : public Attention {
     ExpectSizes(Gradients::kGradKey, operands[first_ + kKey].sizes);
     ExpectSizes(Gradients::kGradValue, operands[first_ + kValue].sizes);
     ExpectSizes(Gradients::kGradOut, operands[first_ + kOut].sizes);
+    blocks_ = heads_ / groups_ * CeilDiv(queries_, kQueries);
+    parts_ = std::min(blocks_, CeilDiv(kWantedTasks, batches_ * groups_));
+    part_size_ = keys_ * (RoundUp(features_, kProductColumns) + RoundUp(channels_, kProductColumns));
+    if (parts_ > 1) workspace_size = batches_ * groups_ * parts_ * part_size_ * vm::SizeOf(type_);
   }
 
-  // A thread takes all the heads that share a key head, so that no two add to one gradient.
   void Run(Pool& pool, const npukit_kernel_launch& launch) const override {
-    pool.Run(batches_ * groups_, [&](int64_t i) {
-      const Place at = {launch, i / groups_, i % groups_ * (heads_ / groups_), 0, 0};
-      type_ == NPUKIT_FLOAT64 ? RunGroup<double>(at) : RunGroup<float>(at);
-    });
+    type_ == NPUKIT_FLOAT64 ? RunAll<double>(pool, launch) : RunAll<float>(pool, launch);
   }
 
  private:
+  // With fewer key heads than this in all, the queries of each are cut into parts, which sum in the workspace.
+  static constexpr int64_t kWantedTasks = 16;
+
   template <class T>
-  void RunGroup(const Place& first) const {
-    thread_local Scratch key_scratch, value_scratch;
-    ValueBlock<T> grad_key(key_scratch, keys_, features_), grad_value(value_scratch, keys_, channels_);
-    grad_key.Clear();
-    grad_value.Clear();
-    for (Place at = first; at.head < first.head + heads_ / groups_; ++at.head) {
-      for (at.query = 0; at.query < queries_; at.query += kQueries) {
-        at.count = std::min(kQueries, queries_ - at.query);
-        RunBlock(at, grad_key, grad_value);
-      }
+  void RunAll(Pool& pool, const npukit_kernel_launch& launch) const {
+    const auto first_head = [&](int64_t i) {
+      return Place{launch, i / groups_, i % groups_ * (heads_ / groups_), 0, 0};
+    };
+    T* const partials = reinterpret_cast<T*>(AddressOf(launch.workspace));
+    pool.Run(batches_ * groups_ * parts_, [&](int64_t i) {
+      thread_local Scratch scratch;
+      T* sums = parts_ > 1 ? partials + i * part_size_ : scratch.Reserve<T>(part_size_);
+      RunPart(first_head(i / parts_), i % parts_, sums);
+      if (parts_ == 1) WriteSums(first_head(i), sums, 0, keys_);
+    });
+    if (parts_ == 1) return;
+    const int64_t runs = CeilDiv(keys_, kKeys);
+    pool.Run(batches_ * groups_ * runs, [&](int64_t i) {
+      const int64_t key = i % runs * kKeys;
+      WriteSums(first_head(i / runs), partials + i / runs * parts_ * part_size_, key, std::min(kKeys, keys_ - key));
+    });
+  }
+
+  // The gradients of the keys and of the values.
+  template <class T>
+  std::array<ValueBlock<T>, 2> SumsAt(T* sums) const {
+    const ValueBlock<T> grad_key(sums, keys_, features_);
+    return {grad_key, ValueBlock<T>(sums + grad_key.size(), keys_, channels_)};
+  }
+
+  // The parts take turns, since later causal queries have more keys.
+  template <class T>
+  void RunPart(const Place& first, int64_t part, T* sums) const {
+    std::fill_n(sums, part_size_, 0);
+    auto [grad_key, grad_value] = SumsAt(sums);
+    const int64_t for_head = CeilDiv(queries_, kQueries);
+    for (int64_t block = part; block < blocks_; block += parts_) {
+      const Place head = {first.launch, first.batch, first.head + block / for_head, 0, queries_};
+      RunBlock(head.Part(block % for_head * kQueries, kQueries), grad_key, grad_value);
     }
-    grad_key.Write(KeyRows(first, Gradients::kGradKey, 0, keys_));
-    grad_value.Write(KeyRows(first, Gradients::kGradValue, 0, keys_));
+  }
+
+  template <class T>
+  void WriteSums(const Place& first, T* sums, int64_t key, int64_t count) const {
+    for (const int which : {0, 1}) {
+      ValueBlock<T> total = SumsAt(sums)[which].Rows(key, count);
+      for (int64_t part = 1; part < parts_; ++part) {
+        total.Set(NPUKIT_OP_ADD, total, SumsAt(sums + part * part_size_)[which].Rows(key, count));
+      }
+      total.Write(KeyRows(first, which == 0 ? Gradients::kGradKey : Gradients::kGradValue, key, count));
+    }
   }
 
   template <class T>
@@ -284,6 +322,9 @@ class Backward final : public Attention {
     grad_query.Set(NPUKIT_OP_MUL, grad_query, Constant<T>(scale_));
     grad_query.Write(QueryRows(at, Gradients::kGradQuery));
   }
+
+  int64_t blocks_;  // Of the queries that share a key head.
+  int64_t parts_, part_size_;
 };
 
 }  // namespace

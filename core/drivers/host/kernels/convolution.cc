@@ -1,8 +1,9 @@
 // Convolution and its gradients. A filter of one place makes them matrix products, in the layouts that they have, and
-// so does unfolding the windows of planes. For the others oneDNN chooses the layouts, and operands are reordered
-// through the workspace.
+// so does unfolding the windows of planes. The others are direct convolutions, or go to oneDNN where it has a faster
+// kernel. It chooses the layouts, and operands are reordered through the workspace.
 #include <numeric>
 
+#include "core/drivers/host/kernels/direct_convolution.h"
 #include "core/drivers/host/kernels/matrix_unit.h"
 #include "core/drivers/host/kernels/product.h"
 
@@ -11,7 +12,7 @@ namespace {
 
 using Layout = dnnl::memory::desc;
 
-enum class Direction { kForward, kBackwardInput, kBackwardWeight };
+using Direction = ConvolutionDirection;
 
 using Fused = kernels::ConvolutionWithEpilogue;
 using InputGradient = kernels::ConvolutionBackwardInput;
@@ -27,18 +28,8 @@ constexpr int kBias = Fused::kBias;
 constexpr int kScale = Fused::kScale;
 constexpr int kAddend = Fused::kAddend;
 
+constexpr int64_t kLongestPixel = 4, kFewestDirectPlaces = 256;
 constexpr int64_t kLongestStep = 1 << 20;  // Unfolding counts columns in 32 bits.
-
-// The step from each place of an image to the next, or 0 if there is no such number.
-int64_t PlaceStride(const Operand& images) {
-  int64_t step = 0, places = 1;
-  for (size_t d = images.sizes.size() - 1; d >= 2; places *= images.sizes[d--]) {
-    if (images.sizes[d] == 1) continue;
-    if (places == 1) step = images.strides[d];
-    if (images.strides[d] != step * places) return 0;
-  }
-  return places == 1 ? images.strides[0] : step;
-}
 
 // A row for each channel, and a column for each place of each image.
 Pieces ByChannel(const Operand& images, std::byte* data) {
@@ -73,8 +64,13 @@ class Convolution final : public Plan {
       if (windows) windows->data = reinterpret_cast<const float*>(AddressOf(launch.buffers[1]));
       return tiling_->Run(pool, [product = AsProduct(launch.buffers, windows)](int64_t) -> auto& { return product; });
     }
-    onednn::Runner runner(&pool);
     std::byte* workspace = AddressOf(launch.workspace);
+    if (direct_) {
+      const auto [output, input, weight] = kPlaces[int(direction_)];
+      const auto address = [&](int i) { return Has(i) ? AddressOf(launch.buffers[i]) : nullptr; };
+      return direct_->Run(pool, {address(output), address(input), address(weight), address(kBias)}, workspace);
+    }
+    onednn::Runner runner(&pool);
     const auto chosen = [&](size_t i) -> onednn::Runner::Argument {
       std::byte* given = i < operands.size() ? AddressOf(launch.buffers[i]) : nullptr;
       return {kRoles[int(direction_)][i], chosen_[i], reorders_[i] ? workspace + offsets_[i] : given};
@@ -104,7 +100,7 @@ class Convolution final : public Plan {
     const size_t rank = operands[input].sizes.size();
     const DType dtype = operands[0].dtype;
     DeclineUnless(rank >= 3 && rank <= 5, "there must be 1 to 3 spatial dimensions");
-    DeclineUnless(vm::ValueType(dtype) == NPUKIT_FLOAT32, "oneDNN lacks the dtype");
+    DeclineUnless(vm::IsFloat(dtype), "the operands must be floats");
     for (const Operand& operand : operands) DeclineUnless(!operand.present || operand.dtype == dtype, "mixed dtypes");
     const Sizes &filter = SizesOf(weight, rank), &result = SizesOf(output, rank);
     DeclineUnless(groups > 0 && filter[0] % groups == 0, "the groups do not divide the filters");
@@ -112,12 +108,36 @@ class Convolution final : public Plan {
            std::reduce(filter.begin() + 1, filter.end(), 1.0, std::multiplies());
     const bool has_epilogue = operands.size() > kAddend;
     if (has_epilogue) CheckEpilogue();
-    if (groups == 1 && !HasMatrixUnit(dtype) && IsProduct(operands[output], operands[input], filter)) {
+    const bool is_double = dtype == NPUKIT_FLOAT64;
+    if (groups == 1 && !is_double && !HasMatrixUnit(dtype) && IsProduct(operands[output], operands[input], filter)) {
       tiling_.emplace(AsProduct(nullptr, windows_), 1, pool.threads());
       return;
     }
     DeclineUnless(!has_epilogue, "only a matrix product has an epilogue");
+    if (!is_double && !PrefersDirect(groups) && TryOneDnn(groups, pool)) return;
 
+    Sizes dilation = gaps_;
+    for (int64_t& step : dilation) ++step;
+    const Operand bias = Has(kBias) ? operands[kBias] : Operand{};
+    direct_ = DirectConvolution::Make(
+        direction_, {{operands[output], operands[input], operands[weight], bias}, stride_, padding_, dilation, groups});
+    workspace_size = direct_->workspace_size();
+  }
+
+  // oneDNN wins where its vectors of channels need no reordering, where planes are too small to fill vectors of places,
+  // and where the CPU multiplies halves as they are.
+  bool PrefersDirect(int64_t groups) const {
+    const auto [output, input, weight] = kPlaces[int(direction_)];
+    const Sizes& sizes = operands[output].sizes;
+    const int64_t places = std::reduce(sizes.begin() + 2, sizes.end(), int64_t{1}, std::multiplies());
+    const bool is_channels_last = operands[input].strides[1] == 1 && operands[input].sizes[1] > kLongestPixel;
+    return !is_channels_last && places >= kFewestDirectPlaces && (groups > 1 || operands[0].dtype == NPUKIT_FLOAT32);
+  }
+
+  // False unless it has generated code for this shape. Its reference loops are a thousand times slower.
+  bool TryOneDnn(int64_t groups, Pool& pool) {
+    const auto [output, input, weight] = kPlaces[int(direction_)];
+    const DType dtype = operands[0].dtype;
     for (size_t i = 0; i < operands.size() && operands[i].present; ++i) {
       Sizes sizes = operands[i].sizes, strides = operands[i].strides;
       if (int(i) == weight && groups > 1) {
@@ -126,16 +146,17 @@ class Convolution final : public Plan {
         sizes.insert(sizes.begin(), groups);
       }
       given_[i] = Layout(sizes, onednn::TypeOf(dtype), strides, true);
-      DeclineUnless(bool(given_[i]), "an operand overlaps itself");
+      if (!given_[i]) return false;  // It overlaps itself.
     }
     const dnnl::primitive_attr options = onednn::PlanFor(pool.threads());
     auto description = Describe(given_[output], given_[input], given_[weight], dtype, options);
     if (dtype != NPUKIT_FLOAT32 && !onednn::IsFast(description)) {
       description = Describe(given_[output], given_[input], given_[weight], NPUKIT_FLOAT32, options);
     }
-    DeclineUnless(bool(description), "oneDNN has no such convolution");
+    if (!onednn::IsFast(description)) return false;
     primitive_ = dnnl::primitive(description);
     LayOutWorkspace(description, options);
+    return true;
   }
 
   bool Has(size_t operand) const { return operand < operands.size() && operands[operand].present; }
@@ -172,7 +193,7 @@ class Convolution final : public Plan {
     if (input.dtype != NPUKIT_FLOAT32 || rank > 4 || input.strides.back() != 1 || input.sizes.back() > 1 << 30 ||
         depth / weight.sizes[1] > kMostSteps)
       return {};
-    // Large planes whose windows overlap the most are copied too often for few filters: oneDNN is a fifth faster.
+    // Large planes whose windows overlap the most are copied too often for few filters: a direct one is faster.
     const int64_t places = output.sizes.back() * (rank == 4 ? output.sizes[2] : 1);
     if (stride_.back() == 1 && depth > weight.sizes[1] && weight.sizes[0] < 256 && places >= 512) return {};
     const auto axis = [&](size_t d) -> Windows::Axis {
@@ -254,6 +275,7 @@ class Convolution final : public Plan {
   const npukit_epilogue epilogue_;
   std::optional<Windows> windows_;
   std::optional<Tiling> tiling_;
+  std::unique_ptr<DirectConvolution> direct_;
   dnnl::primitive primitive_;
   Layout given_[4], chosen_[4], reorder_scratchpads_[4], scratchpad_;
   dnnl::reorder reorders_[4];

@@ -1,6 +1,7 @@
 // Matmul: chooses among panels, the matrix unit, and plain blocks for doubles and for a few rows.
 #include "core/drivers/host/kernels/matrix_unit.h"
 #include "core/drivers/host/kernels/product.h"
+#include "core/drivers/host/kernels/small_matmul.h"
 
 namespace npukit::host {
 namespace {
@@ -111,7 +112,9 @@ class Matmul final : public Plan {
 }  // namespace
 
 std::unique_ptr<Plan> MakePlan(const kit::Parsed<kernels::Matmul>& request, Pool& pool) {
-  return std::make_unique<Matmul>(request, pool.threads());
+  auto general = std::make_unique<Matmul>(request, pool.threads());  // It checks the request.
+  std::unique_ptr<Plan> small = TrySmallMatmul(request);
+  return small ? std::move(small) : std::move(general);
 }
 
 }  // namespace npukit::host

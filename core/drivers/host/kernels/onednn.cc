@@ -28,7 +28,7 @@ dnnl::primitive_attr PlanFor(int threads) {
 }
 
 bool IsFast(const dnnl::primitive_desc_base& description) {
-  return description && !std::string_view(description.impl_info_str()).starts_with("ref");
+  return description && std::string_view(description.impl_info_str()).find("ref") == std::string_view::npos;
 }
 
 Runner::Runner(Pool* pool) : pool_(pool), stream_(dnnl::threadpool_interop::make_stream(Engine(), this)) {}

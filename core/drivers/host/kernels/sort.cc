@@ -1,4 +1,7 @@
-// Stable sort and top-k of rows.
+// Stable sort and top-k of rows. Each element becomes one word: the bits of its rank above those of its index. The
+// words all differ, so any sort of them is stable, and Highway's VQSort does it by vector.
+#include <hwy/contrib/sort/vqsort.h>
+
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -9,78 +12,200 @@ namespace npukit::host {
 namespace {
 
 using enum kernels::Sort::OperandIndex;
+using Words = std::span<uint64_t>;
+
+constexpr int64_t kElementsInChunk = 4096;
+// From this length on, the threads share each row if there are too few rows for them.
+constexpr int64_t kShortestSharedRow = 1 << 15;
 
 // An integer that is ordered as the value is, with NaN last and both zeros alike.
 template <class T>
-int64_t Rank(T value) {
+uint64_t Rank(T value) {
+  using Bits = std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>;
+  constexpr Bits kSign = Bits{1} << (8 * sizeof(T) - 1);
+  const auto bits = std::bit_cast<Bits>(value);
   if constexpr (std::is_integral_v<T>) {
-    return value;
+    return bits ^ kSign;
   } else {
-    const int64_t magnitude = std::isnan(value) ? INT64_MAX : std::bit_cast<int64_t>(std::abs(double(value)));
-    return value < 0 ? -magnitude : magnitude;
+    const Bits sign = Bits{0} - (bits >> (8 * sizeof(T) - 1)), magnitude = bits & ~kSign;
+    return std::isnan(value) ? ~Bits{0} : Bits(kSign + ((magnitude ^ sign) - sign));
   }
 }
 
+// Calls `visit(begin, end)` on pieces of `count`, in the pool if there is one.
+template <class Visit>
+void ForEachPiece(Pool* pool, int64_t count, const Visit& visit) {
+  if (!pool) return visit(0, count);
+  const int64_t size = 4 * kElementsInChunk;
+  pool->Run(CeilDiv(count, size), [&](int64_t i) { visit(i * size, std::min((i + 1) * size, count)); });
+}
+
+void SortWords(Pool* pool, Words words) {
+  std::vector<Words> parts;
+  if (pool && std::ssize(words) >= kShortestSharedRow) parts = {words};
+  if (parts.empty()) return hwy::VQSort(words.data(), words.size(), hwy::SortAscending());
+  while (std::ssize(parts) < pool->threads() && std::ssize(parts[0]) >= kShortestSharedRow / 2) {
+    std::vector<Words> halves(2 * parts.size());
+    pool->Run(parts.size(), [&](int64_t i) {
+      const size_t middle = parts[i].size() / 2;
+      hwy::VQSelect(parts[i].data(), parts[i].size(), middle, hwy::SortAscending());
+      halves[2 * i] = parts[i].first(middle);
+      halves[2 * i + 1] = parts[i].subspan(middle);
+    });
+    parts = std::move(halves);
+  }
+  pool->Run(parts.size(), [&](int64_t i) { SortWords(nullptr, parts[i]); });
+}
+
+template <class T>
+class RowSorter {
+ public:
+  RowSorter(Pool* pool, const T* values, int64_t length, bool descending)
+      : pool_(pool),
+        values_(values),
+        flip_(descending ? ~uint64_t{0} >> (64 - 8 * sizeof(T)) : 0),
+        index_bits_(std::bit_width(uint64_t(length - 1))) {}
+
+  int64_t IndexOf(uint64_t word) const { return word & ((uint64_t{1} << index_bits_) - 1); }
+
+  // Puts the first `kept` in order. `index_at(i)` says which element word i stands for.
+  template <class IndexAt>
+  void Order(Words words, size_t kept, const IndexAt& index_at) const {
+    // Ranks that leave the index no room lose their last bits. Those that then tie are ordered again.
+    uint64_t least = 0;
+    int lost_bits = 0;
+    if (8 * sizeof(T) + index_bits_ > 64) {
+      uint64_t greatest = 0;
+      least = ~uint64_t{0};
+      for (size_t i = 0; i < words.size(); ++i) {
+        const uint64_t rank = RankAt(index_at(i));
+        least = std::min(least, rank);
+        greatest = std::max(greatest, rank);
+      }
+      lost_bits = std::max(int(std::bit_width(greatest - least)) + index_bits_ - 64, 0);
+    }
+    ForEachPiece(pool_, words.size(), [&, row = *this](int64_t begin, int64_t end) {
+      const int down = lost_bits, up = row.index_bits_;
+      const uint64_t base = least;
+      for (int64_t i = begin; i < end; ++i) words[i] = (row.RankAt(index_at(i)) - base) >> down << up | index_at(i);
+    });
+    if (2 * kept <= words.size() + 2 && kept < words.size() && words.size() > kLanes) {
+      hwy::VQSelect(words.data(), words.size(), kept, hwy::SortAscending());
+      const auto ties = [&, next = words[kept]](uint64_t word) { return Tie(word, next); };
+      words = words.first(lost_bits ? std::partition(words.begin() + kept, words.end(), ties) - words.begin() : kept);
+    }
+    SortWords(pool_, words);
+    if (lost_bits) OrderTies(words, kept);
+  }
+
+ private:
+  uint64_t RankAt(int64_t index) const { return Rank(values_[index]) ^ flip_; }
+  bool Tie(uint64_t a, uint64_t b) const { return a >> index_bits_ == b >> index_bits_; }
+
+  void OrderTies(Words words, size_t kept) const {
+    RowSorter alone = *this;
+    alone.pool_ = nullptr;
+    for (size_t begin = 0, end; begin < kept; begin = end) {
+      for (end = begin + 1; end < words.size() && Tie(words[begin], words[end]);) ++end;
+      if (end - begin > 1) alone.OrderRun(words.subspan(begin, end - begin));
+    }
+  }
+
+  void OrderRun(Words run) const {
+    Order(run, run.size(), [run, this](size_t i) { return IndexOf(run[i]); });
+  }
+
+  Pool* pool_;
+  const T* values_;
+  uint64_t flip_;
+  int index_bits_;
+};
+
 class Sort final : public Plan {
  public:
-  explicit Sort(const kit::Parsed<kernels::Sort>& request)
+  Sort(const kit::Parsed<kernels::Sort>& request, int threads)
       : Plan(request),
         descending_(request.attributes.descending),
         rows_(SizesOf(kInput, 2)[0]),
         length_(SizesOf(kInput, 2)[1]),
-        kept_(SizesOf(kValues, 2)[1]) {
+        kept_(SizesOf(kValues, 2)[1]),
+        shares_rows_(length_ >= kShortestSharedRow && rows_ < 2 * threads) {
     ExpectSizes(kValues, {rows_, std::min(kept_, length_)});
     ExpectSizes(kIndices, {rows_, kept_});
     DeclineUnless(operands[kValues].dtype == operands[kInput].dtype && operands[kIndices].dtype == NPUKIT_INT64,
                   "the outputs have other dtypes");
-    cost = 20.0 * rows_ * length_ * std::bit_width(uint64_t(kept_));
+    cost = 8.0 * rows_ * length_ * std::bit_width(uint64_t(kept_));
+    if (shares_rows_) workspace_size = RoomFor(1);
   }
 
   void Run(Pool& pool, const npukit_kernel_launch& launch) const override {
-    const int64_t each = CeilDiv(4096, length_);
+    if (shares_rows_) {
+      for (int64_t row = 0; row < rows_; ++row) SortRows(&pool, launch, AddressOf(launch.workspace), row, 1);
+      return;
+    }
+    const int64_t each = CeilDiv(kElementsInChunk, length_);
     pool.Run(CeilDiv(rows_, each), [&](int64_t chunk) {
-      const int64_t begin = chunk * each, end = std::min(begin + each, rows_);
-      switch (vm::ValueType(operands[kInput].dtype)) {
-        case NPUKIT_FLOAT32: return SortRows<float>(launch.buffers, begin, end);
-        case NPUKIT_FLOAT64: return SortRows<double>(launch.buffers, begin, end);
-        case NPUKIT_INT64: return SortRows<int64_t>(launch.buffers, begin, end);
-        default: return SortRows<int32_t>(launch.buffers, begin, end);
-      }
+      const auto room = std::make_unique_for_overwrite<std::byte[]>(RoomFor(each));
+      SortRows(nullptr, launch, room.get(), chunk * each, std::min(each, rows_ - chunk * each));
     });
   }
 
  private:
-  template <class T>
-  void SortRows(const npukit_buffer* buffers, int64_t begin, int64_t end) const {
-    std::vector<T> input(length_), values(kept_);
-    std::vector<int64_t> indices(kept_);
-    std::vector<std::pair<int64_t, int64_t>> order(length_);  // The index breaks ties.
-    for (int64_t row = begin; row < end; ++row) {
-      ReadMatrix(MatrixOf(operands[kInput], buffers[kInput], {row}), input.data(), length_);
-      for (int64_t i = 0; i < length_; ++i) order[i] = {descending_ ? ~Rank(input[i]) : Rank(input[i]), i};
-      const auto last = order.begin() + kept_;
-      if (kept_ * 16 < length_) {
-        std::partial_sort(order.begin(), last, order.end());
-      } else {
-        std::nth_element(order.begin(), last, order.end());
-        std::sort(order.begin(), last);
-      }
-      for (int64_t i = 0; i < kept_; ++i) values[i] = input[indices[i] = order[i].second];
-      WriteMatrix(MatrixOf(operands[kValues], buffers[kValues], {row}), values.data(), kept_);
-      WriteMatrix(MatrixOf(operands[kIndices], buffers[kIndices], {row}), indices.data(), kept_);
+  // The words, the input's values and the sorted ones.
+  size_t RoomFor(int64_t rows) const {
+    return rows * (8 * length_ + (length_ + kept_) * ValueSize(operands[kInput].dtype));
+  }
+
+  void SortRows(Pool* pool, const npukit_kernel_launch& launch, std::byte* room, int64_t first, int64_t count) const {
+    switch (vm::ValueType(operands[kInput].dtype)) {
+      case NPUKIT_FLOAT32: return SortRowsOf<float>(pool, launch, room, first, count);
+      case NPUKIT_FLOAT64: return SortRowsOf<double>(pool, launch, room, first, count);
+      case NPUKIT_INT64: return SortRowsOf<int64_t>(pool, launch, room, first, count);
+      default: return SortRowsOf<int32_t>(pool, launch, room, first, count);
     }
+  }
+
+  template <class T>
+  void SortRowsOf(Pool* pool, const npukit_kernel_launch& launch, std::byte* room, int64_t first, int64_t count) const {
+    const auto part = [&](int operand, int64_t begin, int64_t end) {
+      return MatrixOf(operands[operand], launch.buffers[operand], {}).Submatrix(first, begin, count, end - begin);
+    };
+    auto* const words = reinterpret_cast<uint64_t*>(room);
+    T* input = reinterpret_cast<T*>(words + count * length_);
+    T* const values = input + count * length_;
+    if (const Matrix given = part(kInput, 0, length_); IsPlain(given.dtype) && given.is_dense()) {
+      input = reinterpret_cast<T*>(given.data);
+    } else {
+      ForEachPiece(pool, length_,
+                   [&](int64_t begin, int64_t end) { ReadMatrix(part(kInput, begin, end), input + begin, length_); });
+    }
+    for (int64_t row = 0; row < count; ++row) {
+      const T* const source = input + row * length_;
+      const RowSorter<T> sorter(pool, source, length_, descending_);
+      uint64_t* const order = words + row * length_;
+      T* const sorted = values + row * kept_;
+      sorter.Order({order, size_t(length_)}, kept_, [](size_t i) { return i; });
+      ForEachPiece(pool, kept_, [=](int64_t begin, int64_t end) {
+        for (int64_t i = begin; i < end; ++i) sorted[i] = source[order[i] = sorter.IndexOf(order[i])];
+      });
+    }
+    ForEachPiece(pool, kept_, [&](int64_t begin, int64_t end) {
+      WriteMatrix(part(kValues, begin, end), values + begin, kept_);
+      WriteMatrix(part(kIndices, begin, end), words + begin, length_);
+    });
   }
 
   const bool descending_;
   const int64_t rows_;
   const int64_t length_;
   const int64_t kept_;
+  const bool shares_rows_;
 };
 
 }  // namespace
 
-std::unique_ptr<Plan> MakePlan(const kit::Parsed<kernels::Sort>& request, Pool&) {
-  return std::make_unique<Sort>(request);
+std::unique_ptr<Plan> MakePlan(const kit::Parsed<kernels::Sort>& request, Pool& pool) {
+  return std::make_unique<Sort>(request, pool.threads());
 }
 
 }  // namespace npukit::host

@@ -45,6 +45,31 @@ struct RemainderOp {
   }
 };
 
+// Doubles divide integers of up to 51 bits exactly, and do so by vector.
+template <class T, class Op>
+void Divide(void* out, const Tile* args, size_t count) {
+  const hn::ScalableTag<double> reals;
+  const hn::Rebind<T, decltype(reals)> d;
+  const Tile a = args[0], b = args[1];
+  const auto as_real = [&](auto v) HWY_ATTR {
+    if constexpr (sizeof(T) == 8) return hn::ConvertTo(reals, v);
+    if constexpr (sizeof(T) == 4) return hn::PromoteTo(reals, v);
+  };
+  for (size_t i = 0; i < count; i += hn::Lanes(d)) {
+    T* target = static_cast<T*>(out) + i;
+    const auto x = as_real(Get(d, a, i)), y = as_real(Get(d, b, i));
+    const auto limit = hn::Set(reals, sizeof(T) == 8 ? 0x1p51 : 0x1p31);
+    if (!hn::AllTrue(reals, hn::And(hn::Lt(hn::Max(hn::Abs(x), hn::Abs(y)), limit), hn::Ne(y, hn::Zero(reals))))) {
+      for (size_t lane = 0; lane < hn::Lanes(d); ++lane) target[lane] = Op::One(a.at<T>(i + lane), b.at<T>(i + lane));
+      continue;
+    }
+    auto result = hn::Trunc(hn::Div(x, y));
+    if constexpr (std::is_same_v<Op, RemainderOp>) result = hn::NegMulAdd(result, y, x);
+    if constexpr (sizeof(T) == 8) hn::StoreU(hn::ConvertInRangeTo(d, result), d, target);
+    if constexpr (sizeof(T) == 4) hn::StoreU(hn::DemoteInRangeTo(d, result), d, target);
+  }
+}
+
 struct PowerOp {
   template <class T>
   static T One(T a, T b) {
@@ -116,8 +141,8 @@ void Philox(void* out, const Tile* args, size_t count) {
 template <class T>
 Loop FindIntegerLoop(vm::Opcode op) {
   switch (op) {
-    case NPUKIT_OP_DIV: return MapEach<T, 2, QuotientOp>;
-    case NPUKIT_OP_REM: return MapEach<T, 2, RemainderOp>;
+    case NPUKIT_OP_DIV: return Divide<T, QuotientOp>;
+    case NPUKIT_OP_REM: return Divide<T, RemainderOp>;
     case NPUKIT_OP_POW: return MapEach<T, 2, PowerOp>;
     case NPUKIT_OP_NOT: return Map<T, 1, NotOp>;
     case NPUKIT_OP_AND: return Map<T, 2, AndOp>;

@@ -12,12 +12,6 @@ namespace {
 template <class T>
 using Total = std::conditional_t<std::is_same_v<T, float>, double, T>;
 
-template <class Op, class T>
-HWY_INLINE T Combine(T a, T b) {
-  const hn::CappedTag<T, 1> d;
-  return hn::GetLane(Op::Apply(d, hn::Set(d, a), hn::Set(d, b)));
-}
-
 template <class Op, class D>
 HWY_INLINE hn::TFromD<D> CombineLanes(D d, hn::Vec<D> v) {
   if constexpr (hn::MaxLanes(d) == 1) {
@@ -104,7 +98,21 @@ void Scan(void* out, void* totals, const void* values, size_t rows, size_t colum
   auto* total = static_cast<Total<T>*>(totals);
   for (size_t row = 0; row < rows; ++row, x += columns, result += columns) {
     if (by_columns) {
-      for (size_t i = 0; i < columns; ++i) result[i] = T(total[i] = Combine<Op, Total<T>>(total[i], x[i]));
+      const hn::ScalableTag<Total<T>> wide;
+      const hn::Rebind<T, decltype(wide)> d;
+      for (size_t i = 0; i < columns; i += hn::Lanes(d)) {
+        // The values may be the results' own memory, so the next row's must stay as they are.
+        const size_t count = std::min(columns - i, hn::Lanes(d));
+        if constexpr (std::is_same_v<T, float>) {
+          const auto sums = Op::Apply(wide, hn::LoadU(wide, total + i), hn::PromoteTo(wide, hn::LoadU(d, x + i)));
+          hn::StoreU(sums, wide, total + i);
+          StoreSome(hn::DemoteTo(d, sums), d, result + i, count);
+        } else {
+          const auto sums = Op::Apply(d, hn::LoadU(d, total + i), hn::LoadU(d, x + i));
+          hn::StoreU(sums, d, total + i);
+          StoreSome(sums, d, result + i, count);
+        }
+      }
     } else {
       Total<T> running = total[row];
       for (size_t i = 0; i < columns; ++i) result[i] = T(running = Combine<Op, Total<T>>(running, x[i]));

@@ -13,6 +13,7 @@
 #include <limits>
 
 #include "core/drivers/host/simd/loops-inl.h"
+#include "core/drivers/host/simd/series.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace npukit::host::HWY_NAMESPACE {
@@ -44,9 +45,9 @@ HWY_INLINE V ClampBelow(D d, V x, double low) {
 }
 
 template <class D, class V, size_t kTerms>
-HWY_INLINE V Polynomial(D d, V x, const float (&highest_first)[kTerms]) {
+HWY_INLINE V Polynomial(D d, V x, const hn::TFromD<D> (&highest_first)[kTerms]) {
   V sum = hn::Set(d, highest_first[0]);
-#pragma GCC unroll 8
+#pragma GCC unroll 24
   for (size_t i = 1; i < kTerms; ++i) sum = hn::MulAdd(sum, x, hn::Set(d, highest_first[i]));
   return sum;
 }
@@ -70,27 +71,50 @@ HWY_INLINE V Scaled(D d, V x, V n) {
 template <class D, class V>
 HWY_INLINE V ExpOfAnyNegative(D d, V x) {
   if constexpr (HWY_TARGET <= HWY_AVX2 && sizeof(hn::TFromD<D>) == 4) {
-    // 2^n exp(rest), by Taylor's series. Finding the rest takes a fused multiply-add.
-    static constexpr float kSeries[] = {1.f / 5040, 1.f / 720, 1.f / 120, 1.f / 24, 1.f / 6, 0.5f, 1, 1};
-    constexpr float kHigh = M_LN2, kLow = M_LN2 - kHigh;
-    x = ClampBelow(d, x, -110);
+    x = ClampBelow(d, x, kExpUnderflows);
     const V n = hn::Round(hn::Mul(x, hn::Set(d, M_LOG2E)));
-    const V rest = hn::NegMulAdd(n, hn::Set(d, kLow), hn::NegMulAdd(n, hn::Set(d, kHigh), x));
-    return Scaled(d, Polynomial(d, rest, kSeries), n);
+    const V rest = hn::NegMulAdd(n, hn::Set(d, kLn2Low), hn::NegMulAdd(n, hn::Set(d, kLn2High), x));
+    return Scaled(d, Polynomial(d, rest, kExpSeries), n);
   } else {
     return hn::Exp(d, ClampBelow(d, x, -1000));
   }
 }
 
-// x P(x^2) / Q(x^2), a minimax fit of the relative error up to where erf rounds to 1.
+// Of x >= 0. Without a fused multiply-add, the square's rounding is not made up for.
 template <class D, class V>
+HWY_INLINE V ErfcOfPositive(D d, V x) {
+  constexpr bool kIsSingle = sizeof(hn::TFromD<D>) == 4;
+  x = hn::Min(x, hn::Set(d, kIsSingle ? 11 : 28));
+  const V one = hn::Set(d, 1), four = hn::Set(d, 4), inverse = hn::Div(one, hn::Add(x, four));
+  const V t = hn::Mul(hn::Sub(x, four), inverse), square = hn::Mul(x, x);
+  V scaled;
+  if constexpr (kIsSingle) {
+    scaled = hn::Mul(Polynomial(d, t, kErfcOfFloat), inverse);
+  } else {
+    scaled = hn::Mul(Polynomial(d, t, kErfcOfDouble), inverse);
+  }
+  return hn::Mul(ExpOfAnyNegative(d, hn::Neg(square)), hn::NegMulAdd(hn::MulSub(x, x, square), scaled, scaled));
+}
+
+template <class D, class V>
+HWY_INLINE V Erfc(D d, V x) {
+  const V tail = ErfcOfPositive(d, hn::Abs(x));
+  return hn::IfThenElse(hn::IsNegative(x), hn::Sub(hn::Set(d, 2), tail), tail);
+}
+
+template <class D, class V, HWY_IF_F64_D(D)>
 HWY_INLINE V Erf(D d, V x) {
-  static constexpr float kP[] = {2.05008769e-06f, 0.000284883456f, 0.00376563706f,
-                                 0.0527487844f,   0.190406889f,    1.12837911f};
-  static constexpr float kQ[] = {3.80917554e-05f, 0.00116254087f, 0.0149692567f, 0.114109293f, 0.502076447f, 1.0f};
+  const V near = hn::Mul(x, Polynomial(d, hn::Mul(x, x), kSmallErf));
+  if (hn::AllTrue(d, Within(d, x, 1))) return near;
+  const V far = hn::Sub(hn::Set(d, 1), ErfcOfPositive(d, hn::Abs(x)));
+  return hn::IfThenElse(Within(d, x, 1), near, hn::CopySignToAbs(far, x));
+}
+
+template <class D, class V, HWY_IF_F32_D(D)>
+HWY_INLINE V Erf(D d, V x) {
   const V square = hn::Mul(x, x), one = hn::Set(d, 1);
-  const V ratio = hn::Div(hn::Mul(hn::Abs(x), Polynomial(d, square, kP)), Polynomial(d, square, kQ));
-  return hn::CopySignToAbs(hn::IfThenElse(Within(d, x, 3.92), hn::Min(ratio, one), one), x);
+  const V ratio = hn::Div(hn::Mul(hn::Abs(x), Polynomial(d, square, kErfP)), Polynomial(d, square, kErfQ));
+  return hn::CopySignToAbs(hn::IfThenElse(Within(d, x, kErfSaturates), hn::Min(ratio, one), one), x);
 }
 
 template <class D, class V>
@@ -109,6 +133,39 @@ HWY_INLINE V Pow(D d, V a, V b) {
   const auto limit = hn::Set(wide, 200);
   return hn::Combine(d, hn::DemoteTo(half, ExpOfAnyNegative(wide, hn::Min(high, limit))),
                      hn::DemoteTo(half, ExpOfAnyNegative(wide, hn::Min(low, limit))));
+}
+
+// Of doubles x > 0, to the digits of a float: that of x + 8, less the logarithm of the eight factors between.
+template <class D, class V>
+HWY_INLINE V LogGammaInDouble(D d, V x) {
+  const V z = hn::Add(x, hn::Set(d, 8)), inverse = hn::Div(hn::Set(d, 1), z);
+  const V outer = hn::Mul(x, hn::Add(x, hn::Set(d, 7)));  // The factors pair up as this plus 0, 6, 10 and 12.
+  V product = outer;
+  for (const double more : {6, 10, 12}) product = hn::Mul(product, hn::Add(outer, hn::Set(d, more)));
+  const V tail =
+      hn::MulAdd(Polynomial(d, hn::Mul(inverse, inverse), kStirling), inverse, hn::Set(d, 0.918938533204672742));
+  return hn::Sub(hn::MulAdd(hn::Sub(z, hn::Set(d, 0.5)), hn::Log(d, z), hn::Sub(tail, z)), hn::Log(d, product));
+}
+
+template <class D, class V>
+HWY_INLINE V LogGammaOfFloat(D d, V x) {
+  const hn::Half<D> half;
+  const hn::Repartition<double, D> wide;
+  return hn::Combine(d, hn::DemoteTo(half, LogGammaInDouble(wide, hn::PromoteUpperTo(wide, x))),
+                     hn::DemoteTo(half, LogGammaInDouble(wide, hn::PromoteLowerTo(wide, x))));
+}
+
+// The quotient may have rounded up to a whole number, but never down. While it is small, the rest is exact.
+template <class D, class V>
+HWY_INLINE V Remainder(D d, V a, V b) {
+  const V x = hn::Abs(a), y = hn::Abs(b), rest = hn::NegMulAdd(hn::Trunc(hn::Div(x, y)), y, x);
+  return hn::CopySign(hn::IfThenElse(hn::Lt(rest, hn::Zero(d)), hn::Add(rest, y), rest), a);
+}
+
+template <class D, class V>
+HWY_INLINE auto IsExactRemainder(D d, V a, V b) {
+  const double most = sizeof(hn::TFromD<D>) == 4 ? 0x1p23 : 0x1p52;
+  return hn::And(hn::IsFinite(b), hn::Lt(hn::Abs(a), hn::Mul(hn::Abs(b), hn::Set(d, HWY_NATIVE_FMA ? most : 0))));
 }
 
 // Reducing the argument loses digits near a zero of the function, more so the further out it is.
@@ -183,9 +240,10 @@ NPUKIT_FUNCTION(PowOp, std::pow(a, b), Pow(d, a, b), hn::And(IsPositiveNormal(d,
 NPUKIT_FUNCTION(Atan2Op, std::atan2(a, b), hn::Atan2(d, a, b),
                 hn::And(Between(d, hn::Abs(a), 1e-18, 1e18), Between(d, hn::Abs(b), 1e-18, 1e18)));
 NPUKIT_FUNCTION(HypotOp, std::hypot(a, b), hn::Sqrt(hn::MulAdd(a, a, hn::Mul(b, b))), Between(d, r, 1e-15, 1e18));
-NPUKIT_SCALAR_FUNCTION(RemOp, std::fmod(a, b));
-NPUKIT_SCALAR_FUNCTION(ErfcOp, std::erfc(a));
-NPUKIT_SCALAR_FUNCTION(LogGammaOp, LogGamma(a));
+NPUKIT_FUNCTION(RemOp, std::fmod(a, b), Remainder(d, a, b), IsExactRemainder(d, a, b));
+NPUKIT_FUNCTION(ErfcOp, std::erfc(a), Erfc(d, a), Within(d, a, HWY_NATIVE_FMA ? INFINITY : 1));
+NPUKIT_FUNCTION(LogGammaOp, LogGamma(a), LogGammaOfFloat(d, a),  // It is exactly 0 at 1 and 2.
+                hn::And(Between(d, a, 1e-30, 1e30), hn::Not(Within(d, r, 1e-4))));
 
 }  // namespace npukit::host::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -24,6 +24,16 @@ class Lookahead {
     }
   }
 
+  // The start of the next bytes, for generated code to fetch, or null.
+  const std::byte* Take(size_t size) {
+    if (first_ == last_) return nullptr;
+    Range& range = ranges_[first_ % kMostRanges];
+    const std::byte* start = range.next;
+    range.next += size;
+    first_ += range.next >= range.end;
+    return start;
+  }
+
   static constexpr size_t kLine = 64;
 
  private:

@@ -22,6 +22,16 @@ HWY_INLINE hn::Vec<D> Get(D d, Tile tile, size_t i) {
   return hn::LoadU(d, static_cast<const hn::TFromD<D>*>(tile.data) + (i & tile.mask));
 }
 
+// AVX2's masked store is slow on AMD's CPUs, even with a full mask.
+template <class D>
+HWY_INLINE void StoreSome(hn::Vec<D> v, D d, hn::TFromD<D>* target, size_t count) {
+  if (count == hn::Lanes(d)) {
+    hn::StoreU(v, d, target);
+  } else {
+    hn::StoreN(v, d, target, count);
+  }
+}
+
 // A truth value, which is stored as a byte and computed as an int32_t.
 struct Bool {};
 
@@ -95,6 +105,19 @@ NPUKIT_VECTOR_OP(LeOp, hn::Le(a, b));
 NPUKIT_VECTOR_OP(AndOp, hn::And(a, b));
 NPUKIT_VECTOR_OP(OrOp, hn::Or(a, b));
 NPUKIT_VECTOR_OP(XorOp, hn::Xor(a, b));
+
+// One of those, on single numbers. A sum stays out of the vector registers, whose lanes are slow to reach.
+template <class Op, class T>
+HWY_INLINE T Combine(T a, T b) {
+  if constexpr (std::is_same_v<Op, AddOp> && hwy::IsFloat<T>()) {
+    return a + b;
+  } else if constexpr (std::is_same_v<Op, AddOp>) {
+    return T(hwy::MakeUnsigned<T>(a) + hwy::MakeUnsigned<T>(b));
+  } else {
+    const hn::CappedTag<T, 1> d;
+    return hn::GetLane(Op::Apply(d, hn::Set(d, a), hn::Set(d, b)));
+  }
+}
 
 }  // namespace npukit::host::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -43,11 +43,11 @@ Loop FindTypedLoop(vm::Opcode op) {
     case NPUKIT_OP_ATANH: return Map<T, 1, AtanhOp>;
     case NPUKIT_OP_ATAN2: return Map<T, 2, Atan2Op>;
     case NPUKIT_OP_HYPOT: return Map<T, 2, HypotOp>;
-    case NPUKIT_OP_ERF: return VectorIfSingle<T, 1, ErfOp>();
+    case NPUKIT_OP_ERF: return Map<T, 1, ErfOp>;
     case NPUKIT_OP_POW: return VectorIfSingle<T, 2, PowOp>();
-    case NPUKIT_OP_REM: return MapEach<T, 2, RemOp>;
-    case NPUKIT_OP_ERFC: return MapEach<T, 1, ErfcOp>;
-    default: return MapEach<T, 1, LogGammaOp>;
+    case NPUKIT_OP_REM: return Map<T, 2, RemOp>;
+    case NPUKIT_OP_ERFC: return Map<T, 1, ErfcOp>;
+    default: return VectorIfSingle<T, 1, LogGammaOp>();
   }
 }
 

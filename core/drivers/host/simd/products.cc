@@ -11,29 +11,32 @@ HWY_BEFORE_NAMESPACE();
 namespace npukit::host::HWY_NAMESPACE {
 namespace {
 
-// kRows rows of c, two vectors wide, kept in registers.
+constexpr int kVectors = HWY_TARGET <= HWY_AVX3 ? 4 : 2;  // AVX-512 has 32 registers, and the others 16.
+
+// kRows rows of c, kept in registers.
 template <int kRows, class T>
 void AddStrip(const T* a, int64_t a_row, int64_t a_column, const T* b, int64_t b_row, int64_t depth, T* c,
               int64_t pitch) {
   const hn::ScalableTag<T> d;
   const size_t lanes = hn::Lanes(d);
-  hn::Vec<decltype(d)> left[kRows], right[kRows];
-#pragma GCC unroll 6
-  for (int i = 0; i < kRows; ++i) left[i] = right[i] = hn::Zero(d);
-#pragma GCC unroll 2
+  hn::Vec<decltype(d)> sums[kRows][kVectors];
+#pragma GCC unroll 24
+  for (int n = 0; n < kRows * kVectors; ++n) sums[n / kVectors][n % kVectors] = hn::Zero(d);
   for (int64_t k = 0; k < depth; ++k, a += a_column, b += b_row) {
-    const auto b0 = hn::LoadU(d, b), b1 = hn::LoadU(d, b + lanes);
+    hn::Vec<decltype(d)> right[kVectors];
+#pragma GCC unroll 4
+    for (int j = 0; j < kVectors; ++j) right[j] = hn::LoadU(d, b + j * lanes);
 #pragma GCC unroll 6
     for (int i = 0; i < kRows; ++i) {
       const auto factor = hn::Set(d, a[i * a_row]);
-      left[i] = hn::MulAdd(factor, b0, left[i]);
-      right[i] = hn::MulAdd(factor, b1, right[i]);
+#pragma GCC unroll 4
+      for (int j = 0; j < kVectors; ++j) sums[i][j] = hn::MulAdd(factor, right[j], sums[i][j]);
     }
   }
-#pragma GCC unroll 6
-  for (int i = 0; i < kRows; ++i, c += pitch) {
-    hn::StoreU(hn::Add(hn::LoadU(d, c), left[i]), d, c);
-    hn::StoreU(hn::Add(hn::LoadU(d, c + lanes), right[i]), d, c + lanes);
+#pragma GCC unroll 24
+  for (int n = 0; n < kRows * kVectors; ++n) {
+    T* target = c + n / kVectors * pitch + n % kVectors * lanes;
+    hn::StoreU(hn::Add(hn::LoadU(d, target), sums[n / kVectors][n % kVectors]), d, target);
   }
 }
 
@@ -41,7 +44,7 @@ void AddDoubleProduct(const Matrix& a, const Matrix& b, double* c, int64_t pitch
   using T = double;
   static constexpr decltype(&AddStrip<1, T>) kStrips[] = {AddStrip<1, T>, AddStrip<2, T>, AddStrip<3, T>,
                                                           AddStrip<4, T>, AddStrip<5, T>, AddStrip<6, T>};
-  for (int64_t column = 0; column < b.columns; column += 2 * hn::Lanes(hn::ScalableTag<T>())) {
+  for (int64_t column = 0; column < b.columns; column += kVectors * hn::Lanes(hn::ScalableTag<T>())) {
     for (int64_t row = 0; row < a.rows; row += 6) {
       kStrips[std::min<int64_t>(a.rows - row, 6) - 1](
           reinterpret_cast<const T*>(a.data) + row * a.row_stride, a.row_stride, a.column_stride,

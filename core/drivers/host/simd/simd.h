@@ -53,17 +53,6 @@ Splatter FindSplatter();
 // Rounds or wraps values to a dtype that is not plain.
 Loop FindRounding(DType dtype);
 
-// One instruction of a chain, on 4-byte values. The result of the link before is its argument number `held`. A LOAD
-// starts afresh from its other argument, and a STORE writes there.
-constexpr int LinkCode(int op, int held) { return 3 * op + held; }
-struct Link {
-  int code;
-  Tile others[2];
-};
-bool IsLink(vm::Opcode op, DType type);  // `type` is as for FindLoop.
-// Unlike a loop, it touches nothing past `count`. With `sums`, it gives the sum of the last link's results.
-float RunChain(std::span<const Link> links, size_t count, bool sums, Lookahead& lookahead);
-
 // A two-dimensional window on memory. Strides are in elements.
 struct Matrix {
   std::byte* data;

@@ -143,6 +143,7 @@ template <class T>
 HWY_INLINE void CopyRow(T* target, const T* source, int64_t count) {
   const hn::ScalableTag<T> d;
   const int64_t lanes = hn::Lanes(d);
+  if (HWY_TARGET <= HWY_AVX3 && count < lanes) return hn::StoreN(hn::LoadN(d, source, count), d, target, count);
   if (count < lanes || count * sizeof(T) > 1024) return void(std::memmove(target, source, count * sizeof(T)));
   const auto last = hn::LoadU(d, source + count - lanes);
   for (int64_t i = 0; i + lanes < count; i += lanes) hn::StoreU(hn::LoadU(d, source + i), d, target + i);
@@ -153,6 +154,7 @@ template <class T>
 HWY_INLINE void FillRow(T* target, T value, int64_t count) {
   const hn::ScalableTag<T> d;
   const int64_t lanes = hn::Lanes(d);
+  if (HWY_TARGET <= HWY_AVX3 && count < lanes) return hn::StoreN(hn::Set(d, value), d, target, count);
   if (count < lanes) return void(std::fill_n(target, count, value));
   for (int64_t i = 0; i + lanes < count; i += lanes) hn::StoreU(hn::Set(d, value), d, target + i);
   hn::StoreU(hn::Set(d, value), d, target + count - lanes);
@@ -206,6 +208,46 @@ void CopyEveryOther(const Matrix& to, const Matrix& from) {
   }
 }
 
+template <class T>
+void CopyReversed(const Matrix& to, const Matrix& from) {
+  const hn::CappedTag<T, kLanes> d;
+  const int64_t lanes = hn::Lanes(d);
+  for (int64_t row = 0; row < to.rows; ++row) {
+    T* target = reinterpret_cast<T*>(to.data) + row * to.row_stride;
+    const T* source = reinterpret_cast<const T*>(from.data) + row * from.row_stride;
+    for (int64_t i = 0; i < to.columns; i += lanes) {
+      const int64_t j = std::min(i, to.columns - lanes);
+      hn::StoreU(hn::Reverse(d, hn::LoadU(d, source - j - lanes + 1)), d, target + j);
+    }
+  }
+}
+
+// Between three contiguous rows and their elements in turns, such as the planes of an image and its pixels.
+template <class T, bool kToPixels>
+void CopyThreeRows(const Matrix& planes, T* pixels) {
+  const hn::CappedTag<T, kLanes> d;
+  const int64_t lanes = hn::Lanes(d), pitch = planes.row_stride;
+  for (int64_t i = 0; i < planes.columns; i += lanes) {
+    const int64_t j = std::min(i, planes.columns - lanes);
+    T* plane = reinterpret_cast<T*>(planes.data) + j;
+    if constexpr (kToPixels) {
+      hn::StoreInterleaved3(hn::LoadU(d, plane), hn::LoadU(d, plane + pitch), hn::LoadU(d, plane + 2 * pitch), d,
+                            pixels + 3 * j);
+    } else {
+      hn::Vec<decltype(d)> first, second, third;
+      hn::LoadInterleaved3(d, pixels + 3 * j, first, second, third);
+      hn::StoreU(first, d, plane);
+      hn::StoreU(second, d, plane + pitch);
+      hn::StoreU(third, d, plane + 2 * pitch);
+    }
+  }
+}
+
+bool AreThreeRows(const Matrix& planes, const Matrix& pixels) {
+  return planes.rows == 3 && planes.columns >= int64_t{kLanes} && planes.column_stride == 1 &&
+         pixels.Transposed().is_dense();
+}
+
 // False if no square fits. The last squares overlap those before them.
 template <class D>
 bool Transpose(D d, const Matrix& to, const Matrix& from) {
@@ -233,7 +275,10 @@ void CopyBits(Matrix to, Matrix from) {
   const T* source = reinterpret_cast<const T*>(from.data);
   if (to.is_dense() && from.is_dense()) return CopyRow(target, source, to.rows * to.columns);
   if (to.is_dense() && from.is_constant()) return FillRow(target, *source, to.rows * to.columns);
+  if (AreThreeRows(to, from)) return CopyThreeRows<T, false>(to, const_cast<T*>(source));
+  if (AreThreeRows(from.Transposed(), to.Transposed())) return CopyThreeRows<T, true>(from.Transposed(), target);
   if (to.column_stride != 1 || to.columns < 4) return CopyEach<T>(to, from);
+  if (from.column_stride == -1 && to.columns >= int64_t{kLanes}) return CopyReversed<T>(to, from);
   if (from.column_stride == 0 || from.column_stride == 1) {
     for (int64_t row = 0; row < to.rows; ++row, target += to.row_stride, source += from.row_stride) {
       from.column_stride ? CopyRow(target, source, to.columns) : FillRow(target, *source, to.columns);
@@ -319,6 +364,7 @@ void WriteMatrix(const Matrix& target, const void* values, int64_t pitch) {
 
 void FillIndex(DType type, void* out, int64_t rows, int64_t columns, int64_t start, int64_t row_step,
                int64_t column_step) {
+  if (columns == 1 && rows > 1) return FillIndex(type, out, 1, rows, start, 0, row_step);
   if (type == NPUKIT_INT64) {
     return FillTypedIndex<uint64_t>(static_cast<uint64_t*>(out), rows, columns, start, row_step, column_step);
   }

@@ -1,0 +1,7 @@
+package(default_visibility = ["//visibility:public"])
+
+cc_library(
+    name = "xbyak",
+    hdrs = glob(["include/xbyak/**"]),
+    includes = ["include"],
+)

@@ -57,6 +57,12 @@ KNOWN_FAILURES = {
             on_host=False,
         ),
         Failure(
+            "nn.functional.scaled_dot_product_attention",
+            "cuDNN's backward pass takes each row's mean from the rounded output, where the CPU keeps float32.",
+            "bfloat16",
+            on_host=False,
+        ),
+        Failure(
             "nn.functional.normalize",
             "A gradient of exactly 0 is the difference of two terms near 37, and is off by their last place.",
             "bfloat16",

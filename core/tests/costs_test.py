@@ -109,7 +109,7 @@ OPS = {
     "multinomial": (lambda: call(torch.multinomial, randn(2, 999).exp(), 1), Cost(3)),
     "nonzero": (lambda: call(torch.nonzero, randn(9, 9)), Cost(2, waits=1)),
     "masked select": (lambda: call(torch.masked_select, randn(9), randn(9) > 0), Cost(2, waits=1)),
-    "masked scatter": (lambda: call(randn(9).masked_scatter_, randn(9) > 0, randn(9)), Cost(8)),
+    "masked scatter": (lambda: call(randn(9).masked_scatter_, randn(9) > 0, randn(9)), Cost(2)),
     "static nonzero": (lambda: call(lambda x: x.nonzero_static(size=4), randn(9)), Cost(9)),
 }
 
@@ -154,6 +154,11 @@ TEMPORARIES = {
     ),
     "gather, backward": (lambda: backward(torch.gather, randn(128, 4096), 1, integers(4096, 128, 1)), KIB),
     "index_add_": (lambda: call(randn(4096, 128).index_add_, 0, integers(4096, 64), randn(64, 128)), 64 * KIB),
+    "index_put_": (lambda: call(randn(4096, 128).index_put_, [integers(4096, 64)], randn(64, 128), True), 66 * KIB),
+    "embedding_bag": (lambda: call(F.embedding_bag, integers(99, 16, 128), randn(99, 256)), 128 * KIB),
+    "cdist": (lambda: call(torch.cdist, *randn(2, 512, 64, dtype=torch.float32), 1), 0),
+    "histc": (lambda: call(torch.histc, randn(MIB // 2), 10, -1, 1), KIB),
+    "glu, backward": (lambda: backward(F.glu, randn(512, 1024)), 0),
     "max pool, backward": (lambda: backward(F.max_pool2d, randn(2, 64, 64, 64), 3, 2, 1), 0),
     "nonzero": (lambda: call(torch.nonzero, randn(MIB) > 3), 4 * MIB),
 }

@@ -77,3 +77,25 @@ def test_masked_scatter_refuses_too_short_a_source():
     with pytest.raises(RuntimeError, match="Number of elements of source < number of ones in mask"):
         x.masked_scatter_(x == 0, x[:3] + 1)
         torch.npu.synchronize()
+
+
+@pytest.mark.parametrize("shape", [(6,), (2, 3)])
+def test_accumulating_into_a_few_slices_of_halves(shape):
+    index = torch.tensor([3, -1, 3, 0, 63, 3]).view(shape)
+    terms = torch.randint(9, (2, *shape, 5)).bfloat16()
+    x = torch.randint(9, (2, 64, 5)).bfloat16()
+    check(lambda x, index, terms: torch.ops.aten.index_put_(x, [None, index], terms, True), x, index, terms)
+    ones = torch.zeros(64, dtype=torch.bfloat16, device="npu").index_put_([index.npu()], terms.new_ones(()), True)
+    assert ones[[0, 1, 3, 63]].tolist() == [1, 0, 3, 2]
+
+
+@pytest.mark.parametrize("columns", [3, 16, 70, 130])
+def test_rows_and_columns_are_gathered_and_scattered_at_sizes_that_threads_share(columns):
+    rows = torch.randint(500, (3000,))
+    picks = torch.randint(columns, (2 * columns,))
+    x = torch.randint(9, (500, columns)).float()
+    terms = torch.randint(9, (3000, columns)).float()
+    check(lambda x, rows: x[rows], x, rows)
+    check(lambda x, rows, terms: x.index_add(0, rows, terms), x, rows, terms)
+    for chosen in (picks, picks.sort().values):
+        check(lambda x, chosen: x.index_select(1, chosen), terms.clone().requires_grad_(), chosen)

@@ -133,6 +133,14 @@ def test_a_histogram_of_narrow_integers_does_not_wrap():
     assert torch.histc(x, 4, 0, 255).tolist() == [2, 0, 1, 2]
 
 
+def test_a_histogram_of_one_large_number_has_it_in_the_middle():
+    assert torch.histc(torch.full((5,), 1e10, device="npu"), 3).tolist() == [0, 5, 0]
+
+
+def test_the_count_of_differing_features_keeps_nan():
+    check(torch.cdist, torch.tensor([[torch.nan, 1], [1, 0.5]]), torch.ones(1, 2), 0.0)
+
+
 def test_special_values():
     x = torch.tensor([0.0, -0.0, 1e-30, -1, 88, 89, -200, 3e38, math.inf, -math.inf, math.nan])
     for name in UNARY:

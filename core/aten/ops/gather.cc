@@ -24,15 +24,21 @@ Tensor Select(const Tensor& self, int64_t dim, const Tensor& index) {
   return out;
 }
 
-// For each element, how many up to and including it are not zero, and their total. This waits for the device.
-std::pair<Tensor, int64_t> CountNonzero(const Tensor& self) {
+// For each element, how many up to and including it are not zero.
+Tensor RunningCounts(const Tensor& self) {
   const ScalarType type = self.numel() <= INT32_MAX ? at::kInt : at::kLong;
   const Tensor counts = NewTensor(self.sizes(), self.options().dtype(type));
-  if (self.numel() == 0) return {counts, 0};
+  if (self.numel() == 0) return counts;
   Rowwise k(self, DimsOf(self), type);
   k.Store(counts, k.code.Scan(NPUKIT_SUM, cast(k.Load(self) != 0, k.dtype)));
   k.Launch();
-  return {counts, Item(counts.view(-1).select(0, -1)).toLong()};
+  return counts;
+}
+
+// Those, and their total. This waits for the device.
+std::pair<Tensor, int64_t> CountNonzero(const Tensor& self) {
+  const Tensor counts = RunningCounts(self);
+  return {counts, self.numel() == 0 ? 0 : Item(counts.view(-1).select(0, -1)).toLong()};
 }
 
 }  // namespace
@@ -127,6 +133,27 @@ Tensor& MaskedSelect(const Tensor& self, const Tensor& mask, Tensor& out) {
   at::assert_no_overlap(out, self);
   at::assert_no_overlap(out, mask);
   return Deliver(MaskedSelect(self, mask), out);
+}
+
+Tensor& MaskedScatter(Tensor& self, const Tensor& mask, const Tensor& source) {
+  TORCH_CHECK(mask.scalar_type() == at::kBool, "masked_scatter_ only supports boolean masks, but got mask with dtype ",
+              mask.dtype());
+  TORCH_CHECK(self.dtype() == source.dtype(), "masked_scatter: expected self and source to have same dtypes but got ",
+              self.scalar_type(), " and ", source.scalar_type());
+  Require(self.scalar_type(), vm::kAllDTypes);
+  at::assert_no_internal_overlap(self);
+  const Tensor chosen = (mask.is_alias_of(self) ? mask.clone() : mask).expand(self.sizes());
+  const Tensor values = (source.is_alias_of(self) ? source.clone() : source).reshape(-1);
+  const Tensor counts = RunningCounts(chosen);
+  Kernel k(self);
+  const Value position = cast(k.Load(counts), NPUKIT_INT64) - 1;
+  const Value exists = position < k.Integer(values.numel());
+  k.Assert(exists, "Number of elements of source < number of ones in mask");
+  const Value takes = exists & k.Load(chosen);
+  const Value value = k.Load(k.At(values, {position}), takes);
+  k.Store(self, where(takes, value, k.Load(self)));
+  k.Launch();
+  return self;
 }
 
 }  // namespace npukit::aten

@@ -45,7 +45,8 @@ void Gemm(const Tensor& out, const Tensor& a, const Tensor& b, const Tensor& giv
   const Shaped result = Batched(out, {batches, rows, columns}), addend = Batched(bias, result.sizes);
   const Shaped left = Batched(a, {batches, rows, depth}), right = Batched(b, {batches, depth, columns});
 
-  if (depth > 0) {
+  // A batch of dot products is a sum along rows, which no matmul kernel does faster.
+  if (depth > 0 && (batches == 1 || rows * columns > 1)) {
     const kernels::Matmul::Attributes attributes = {
         .alpha = alpha.toDouble(), .beta = bias.defined() ? beta.toDouble() : 1, .epilogue = epilogue};
     if (TryNamedKernel<kernels::Matmul>({.out = result, .a = left, .b = right, .bias = addend}, attributes)) {

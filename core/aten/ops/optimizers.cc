@@ -70,8 +70,8 @@ void ForEachParameter(std::initializer_list<at::TensorList> lists, bool maximize
                       const OptionalTensor& overflowed, const Update& update) {
   const at::TensorList parameters = lists.begin()[0];
   const at::TensorList grads = lists.begin()[1];
-  const bool shares = !parameters.empty() && IsOnDiscreteDevice(parameters[0]) &&
-                      AreIndependent({parameters.vec(), grads.vec()}, {});
+  const bool shares =
+      !parameters.empty() && IsOnDiscreteDevice(parameters[0]) && AreIndependent({parameters.vec(), grads.vec()}, {});
   for (const Positions& group : GroupForLaunches(lists, shares ? kMostParameters : 1)) {
     StrandKernel k(parameters, group, false);
     for (const size_t i : group) {

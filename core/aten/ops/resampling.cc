@@ -249,7 +249,7 @@ void ResampleBackward(const Tensor& grad, int spatial, const Taps& taps, const T
   for (int d = 0; d < spatial; ++d) {
     passes.push_back(PassAlong(planes + d, taps, d, grad_input.size(planes + d), grad.size(planes + d)));
   }
-  if (!IsOnDiscreteDevice(grad_input) || !TryGatherGradient(passes, grad, grad_input)) {
+  if (!TryGatherGradient(passes, grad, grad_input)) {
     ScatterAll(passes, grad, grad_input);
   }
 }

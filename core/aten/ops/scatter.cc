@@ -203,6 +203,25 @@ bool TryMaskedFill(Tensor& self, const c10::List<OptionalTensor>& indices, const
   return true;
 }
 
+// `self[..., index] += values` for a few slices of halves, with one index.
+bool TryAddToFewSlices(const Tensor& self, const Selection& selection, const Tensor& values) {
+  const auto is_given = [](const Tensor& index) { return index.defined(); };
+  if (std::ranges::count_if(selection.indices, is_given) != 1 || selection.shape.empty()) return false;
+  const int64_t dim = selection.first;
+  const Tensor& index = selection.indices[dim];
+  if (!IsFewOfHalves(index, self.size(dim), self.scalar_type())) return false;
+  const Tensor positions = NewTensor(index.sizes(), index.options().dtype(at::kLong));
+  Kernel k(positions);
+  Value position = k.Load(index);
+  const Value valid = k.CheckAndWrap(position, self.size(dim));
+  k.Store(positions, where(valid, position, -1));
+  k.Launch();
+  // A single number may be on the CPU.
+  const Tensor terms = values.dim() ? values.expand(selection.sizes).flatten(dim, dim + index.dim() - 1) : values;
+  AddToFewSlices(self, dim, positions.view(-1), -1, [&](Kernel& kernel) { return kernel.Load(terms); });
+  return true;
+}
+
 // `write(target, combine, number)` writes a number or, given none, the source, at the op's indices.
 template <class WriteAll>
 void ReduceInto(const Tensor& self, std::string_view reduce, bool includes_self, const Tensor& out, WriteAll write) {
@@ -242,6 +261,7 @@ Tensor& IndexPut(Tensor& self, const c10::List<OptionalTensor>& indices, const T
   const Selection selection(self, indices);
   TORCH_CHECK(at::is_expandable_to(values.sizes(), selection.sizes), "shape mismatch: value tensor of shape ",
               values.sizes(), " cannot be broadcast to indexing result of shape ", IntArrayRef(selection.sizes));
+  if (accumulate && TryAddToFewSlices(self, selection, values)) return self;
   const Combine combine = accumulate ? Combine(NPUKIT_SUM) : std::nullopt;
   UpdateCopy(self, self, combine, [&](const Tensor& target) {
     Kernel k(target, selection.sizes);

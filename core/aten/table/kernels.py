@@ -41,6 +41,7 @@ kernel("embedding", "Embedding")
 kernel("gather", "Gather")
 kernel("nonzero nonzero.out", "Nonzero")
 kernel("masked_select masked_select.out", "MaskedSelect")
+kernel("masked_scatter_", "MaskedScatter")
 
 # scatter.cc
 kernel("_index_put_impl_", "IndexPut")
@@ -73,6 +74,22 @@ kernel("sort.stable", "Sort")
 kernel("topk", "TopK")
 kernel("searchsorted.Tensor searchsorted.Scalar", "SearchSorted")
 kernel("isin.Tensor_Tensor isin.Tensor_Scalar isin.Scalar_Tensor", "IsIn")
+
+# counting.cc and distances.cc
+kernel("histc", "Histogram")
+kernel("_cdist_forward", "Distances")
+kernel("_cdist_backward", "DistancesBackward")
+
+# gates.cc
+kernel("glu", "Glu")
+kernel("glu_backward", "GluBackward")
+kernel("log_sigmoid_forward", "LogSigmoid")
+kernel("log_sigmoid_backward", "LogSigmoidBackward")
+kernel("_prelu_kernel_backward", "PreluBackward")
+
+# unfolding.cc
+kernel("im2col", "ImageToColumns")
+kernel("col2im", "ColumnsToImage")
 
 # matmul.cc
 kernel("mm bmm", "Mm")

@@ -4,12 +4,12 @@ from torch._decomp import decomposition_table
 
 from npukit._decompositions.registry import FLOATS, REAL, decomposition, overload_named
 
-OF_FLOATS = "glu glu_backward log_sigmoid_backward _prelu_kernel_backward renorm im2col col2im"
+OF_FLOATS = "renorm"
 OF_ANY = """
     count_nonzero.dim_IntList nan_to_num nansum rsub.Tensor remainder.Scalar_Tensor mvlgamma
     channel_shuffle unfold_backward trace tril_indices triu_indices linalg_cross
 """
-WITH_OUT = {"glu", "renorm", "nan_to_num", "nansum", "mvlgamma", "linalg_cross"}
+WITH_OUT = {"renorm", "nan_to_num", "nansum", "mvlgamma", "linalg_cross"}
 
 for names, dtypes in ((OF_FLOATS, FLOATS), (OF_ANY, REAL)):
     for name in names.split():

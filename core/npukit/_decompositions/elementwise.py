@@ -87,12 +87,6 @@ def conjugate_in_place(x: Tensor) -> Tensor:
     return torch.conj_physical(x, out=x)
 
 
-@decomposition("log_sigmoid_forward log_sigmoid_forward.output", FLOATS)
-def log_sigmoid(x: Tensor) -> tuple[Tensor, Tensor]:
-    tail = widened(x).abs().neg_().exp_()
-    return (x.clamp(max=0) - tail.log1p()).to(x.dtype).contiguous(), tail.to(x.dtype).contiguous()
-
-
 @decomposition("nextafter nextafter.out", FLOATS)
 def nextafter(x: Tensor, towards: Tensor) -> Tensor:
     dtype = torch.result_type(x, towards)

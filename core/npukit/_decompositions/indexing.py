@@ -46,30 +46,20 @@ def put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> T
     return x.copy_(flat.view(x.shape))
 
 
-@decomposition("masked_scatter_")
-def masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
-    torch._check(mask.dtype == torch.bool, lambda: f"masked_scatter_ only supports boolean masks, but got {mask.dtype}")
-    torch._check(x.dtype == source.dtype, lambda: "masked_scatter: expected self and source to have same dtypes")
-    mask = mask.expand_as(x)
-    if x.numel() == 0:
-        return x
-    counts = mask.reshape(-1).cumsum(0)
-    torch._assert_async(counts[-1] <= source.numel(), "Number of elements of source < number of ones in mask")
-    if source.numel() == 0:
-        return x
-    taken = source.reshape(-1)[counts.sub_(1).clamp_(0, source.numel() - 1)]
-    return x.copy_(torch.where(mask, taken.view(x.shape), x))
-
-
 @decomposition("repeat_interleave.Tensor", {torch.int32, torch.int64})
 def repeat_interleave(repeats: Tensor, *, output_size: int | None = None) -> Tensor:
     torch._check(repeats.dim() == 1, lambda: "repeat_interleave only accept 1D vector as repeat")
     torch._assert_async((repeats >= 0).all(), "repeats can not be negative")
+    total = repeats.sum()
     if output_size is None:
-        output_size = int(repeats.sum())
-    torch._assert_async(repeats.sum() == output_size, "allocated size does not match required size")
-    places = torch.arange(max(output_size, 0), device=repeats.device)
-    return torch.searchsorted(repeats.cumsum(0), places, right=True).to(repeats.dtype)
+        output_size = int(total)
+    else:
+        torch._assert_async(total == output_size, "allocated size does not match required size")
+    size = max(output_size, 0)
+    # A place's run is the number of runs that have ended by then.
+    ends = repeats.cumsum(0).clamp_(0, size)
+    marks = repeats.new_zeros(size + 1).index_add_(0, ends, repeats.new_ones(1).expand(len(repeats)))
+    return marks[:size].cumsum(0, dtype=repeats.dtype).clamp_(max=len(repeats) - 1)
 
 
 @decomposition("bucketize.Tensor bucketize.Tensor_out bucketize.Scalar")

@@ -91,17 +91,20 @@ def embedding_bag(
         torch._assert_async(offsets[-1] <= len(indices), "offsets[-1] can not be greater than input's length")
         torch._assert_async((offsets[1:] >= offsets[:-1]).all(), "offsets must not decrease")
     count = len(offsets) - includes_last
-    places = torch.arange(len(indices) if count else 0, device=indices.device)
-    bags = (torch.searchsorted(offsets, places, right=True) - 1).clamp_(0, count - 1)
-    indices = indices[: len(places)]
+    indices = indices[: len(indices) if count else 0]
+    places = torch.arange(len(indices), device=indices.device)
+    one = places.new_ones(1)
+    # An index's bag is the number of later bags that have begun by then.
+    starts = offsets[1:count].clamp(0, len(indices))
+    bags = places.new_zeros(len(indices) + 1).index_add_(0, starts, one.expand(len(starts)))[:-1].cumsum(0)
     counts = indices != padding
     if includes_last:
         counts &= places < offsets[-1]
     sizes = bags.new_zeros(count).index_add_(0, bags, counts.long())
-    rows, out = widened(F.embedding(indices, weight)), widened(weight.new_empty(0)).new_zeros(count, weight.size(1))
+    out = widened(weight.new_empty(0)).new_zeros(count, weight.size(1))
     winners = sizes.new_empty(0)
     if mode == MAX:
-        rows = rows.masked_fill(~counts[:, None], -torch.inf)
+        rows = widened(F.embedding(indices, weight)).masked_fill_(~counts[:, None], -torch.inf)
         spread = bags[:, None].expand_as(rows)
         out = out.scatter_reduce(0, spread, rows, "amax", include_self=False)
         first = torch.where((rows == out[bags]) & counts[:, None], places[:, None], len(places))
@@ -109,8 +112,11 @@ def embedding_bag(
         winners = F.pad(indices, (0, 1))[first]
         out.masked_fill_(sizes[:, None] == 0, 0)
     else:
-        rows = rows if shares is None else rows * shares[:, None]
-        out.index_add_(0, bags, rows.masked_fill(~counts[:, None], 0))
+        skips = includes_last or padding >= 0
+        if not torch.ops.npukit._try_add_to_bags(out, weight, indices, bags, counts if skips else None, shares):
+            rows = widened(F.embedding(indices, weight))
+            rows = rows if shares is None else rows * shares[:, None]
+            out.index_add_(0, bags, rows.masked_fill(~counts[:, None], 0))
         out = out / sizes.clamp(min=1)[:, None] if mode == MEAN else out
     sizes = F.pad(sizes, (0, int(includes_last)))  # The shapes are CUDA's, which a compiler expects.
     return out.to(weight.dtype), bags.to(indices.dtype), sizes.to(indices.dtype), winners.to(indices.dtype)

@@ -137,7 +137,7 @@ class NPUKIT_API CachingAllocator {
   std::pmr::unsynchronized_pool_resource nodes_;
   std::pmr::map<Key, Block*> free_{&nodes_};
   std::map<const std::byte*, Segment> segments_;
-  std::list<Segment> imports_;  // Apart from the others, since their addresses may overlap any.
+  std::list<Segment> imports_;        // Apart from the others, since their addresses may overlap any.
   std::list<Segment> freed_imports_;  // Until the device has finished with them.
   std::unordered_map<const Segment*, std::list<Segment>::iterator> places_of_imports_;
   std::atomic<uint64_t> deallocations_{0};

@@ -106,9 +106,11 @@ void CachingAllocator::Hold(const npukit_allocation* allocation, int change) {
       segment.graphs += change;
     }
   }
-  for (Segment& segment : imports_) {
-    if (segment.allocation == allocation) {
-      segment.graphs += change;
+  for (std::list<Segment>* imports : {&imports_, &freed_imports_}) {
+    for (Segment& segment : *imports) {
+      if (segment.allocation == allocation) {
+        segment.graphs += change;
+      }
     }
   }
 }
@@ -140,9 +142,11 @@ void CachingAllocator::DropGraph(uint64_t pool, const std::set<const npukit_allo
       LetGoOf(segment, used_on);
     }
   }
-  for (Segment& segment : imports_) {
-    if (held.contains(segment.allocation)) {
-      LetGoOf(segment, used_on);
+  for (std::list<Segment>* imports : {&imports_, &freed_imports_}) {
+    for (Segment& segment : *imports) {
+      if (held.contains(segment.allocation)) {
+        LetGoOf(segment, used_on);
+      }
     }
   }
   for (Segment* segment : UnusedSegments()) {

@@ -1,5 +1,6 @@
 // Ops that add each element to a bin that it chooses.
 #include <ATen/ops/aminmax.h>
+#include <ATen/ops/histc.h>
 #include <torch/library.h>
 
 #include "core/aten/launch/fallback.h"
@@ -45,7 +46,7 @@ TORCH_LIBRARY_FRAGMENT(npukit, m) {
 
 }  // namespace
 
-Tensor Histogram(const Tensor& self, int64_t bins, const Scalar& least, const Scalar& greatest) {
+Tensor Histogram(const Tensor& self, int64_t bins, const Scalar& least, const Scalar& greatest) try {
   const DType dtype = Require(self.scalar_type(), vm::kNumbers);
   TORCH_CHECK(bins > 0, "bins must be > 0");
   double low = least.toDouble();
@@ -77,6 +78,12 @@ Tensor Histogram(const Tensor& self, int64_t bins, const Scalar& least, const Sc
   k.Atomic(NPUKIT_SUM, k.At(counts, {bin}), 1, inside);
   k.Launch();
   return Converted(counts, self.scalar_type());
+} catch (const Declined&) {
+  if (!at::isIntegralType(self.scalar_type(), false)) {
+    throw;
+  }
+  // The CPU has no kernel for integers to fall back to.
+  return at::histc(self.to(at::kDouble), bins, least, greatest).to(self.dtype());
 }
 
 }  // namespace npukit::aten

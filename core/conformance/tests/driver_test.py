@@ -12,7 +12,7 @@ TIERS = dict(checks.tiers())
 TIMEOUT = 300
 LIST = os.environ.get("TEST_DECLINES")
 # These families take long to compile, so the smoke cases have one check of each.
-SLOW_FAMILIES = ("accesses.", "folds.", "instructions.", "random.", "sizes.")
+SLOW_FAMILIES = ("accesses.", "folds.", "instructions.", "kernels.matmul", "random.", "sizes.")
 SAMPLES = {"accesses.int16", "folds.reduce.sum", "instructions.add", "random.0", "sizes.large_matmul"}
 
 

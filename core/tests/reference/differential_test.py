@@ -1,5 +1,7 @@
 """Results and gradients at medium sizes, against the CPU's. With TEST_EVERYTHING=1 it takes more seeds."""
 
+import itertools
+
 import pytest
 
 import npukit
@@ -9,10 +11,16 @@ from core.tests.reference.medium import FAMILIES, Draw
 from core.tests.reference.share import EVERYTHING
 
 SEEDS = 21 if EVERYTHING else 2
+SMOKE = {("pointwise", 0), ("reductions", 0)}
 
 
-@pytest.mark.parametrize("seed", [pytest.param(0, marks=pytest.mark.smoke), *range(1, SEEDS)])
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize(
+    ("family", "seed"),
+    [
+        pytest.param(*case, marks=[pytest.mark.smoke] if case in SMOKE else [])
+        for case in itertools.product(FAMILIES, range(SEEDS))
+    ],
+)
 def test_medium_sizes(family, seed):
     function, *arguments = FAMILIES[family](Draw(family, seed))
     npukit.reset_counts()

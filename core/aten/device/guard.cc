@@ -113,7 +113,8 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
     TORCH_CHECK(device == -1 || device == stream.device_index(), "Event device index ", int(device),
                 " does not match recording stream's device index ", int(stream.device_index()), ".");
     Translated([&] {
-      const auto timing = flag == c10::EventFlag::BACKEND_DEFAULT ? runtime::Event::kTimed : runtime::Event::kUntimed;
+      // The lowest bit asks for timing. Releases differ in what they call it, and later ones have more bits.
+      const auto timing = (int(flag) & 1) != 0 ? runtime::Event::kTimed : runtime::Event::kUntimed;
       if (!*event) *event = new runtime::Event(StreamOf(stream).device, timing);
       EventOf(*event).Record(StreamOf(stream));
     });

@@ -93,15 +93,14 @@ uint64_t Layout::MapsAlong(const ScheduledProgram& program, int dimension) const
 
 void Layout::ChooseReducingTile(const ScheduledProgram& program) {
   const int element = rank - 1;
-  int row = parallel_rank ? parallel_rank - 1 : rank;
+  const int row = parallel_rank ? parallel_rank - 1 : rank;
   const int64_t length = std::reduce(sizes + parallel_rank, sizes + rank, int64_t{1}, std::multiplies());
   const bool keeps_row = program.resident.passes.size() > 1 && length <= kLongestResidentRow;
   tile_ = !program.unchained_maps.empty() ? kTile : keeps_row ? kLargeTile / 2 : kLargeTile;
   if (parallel_rank > 1 && sizes[row] * length < kTile / 4 && !program.facts.writes_may_collide) {
-    row = std::max_element(sizes, sizes + parallel_rank) - sizes;
-    by_columns = sizes[row] > length;
-    if (by_columns) return SetTile(element, row, 256);
-    row = parallel_rank - 1;
+    const int longest = std::max_element(sizes, sizes + parallel_rank) - sizes;
+    by_columns = sizes[longest] > length;
+    if (by_columns) return SetTile(element, longest, 256);
   }
   int votes = 0;
   for (const int map : program.busy_maps) {

@@ -59,7 +59,7 @@ class Machine {
   struct Window;
   Matrix MatrixOf(const vm::Instruction& access, const Shape& shape) const;
   Window Locate(const vm::Instruction& access, const Shape& shape) const;
-  const uint64_t* AddressesOf(const Window& window, const Shape& part, uint64_t base, size_t size, uint64_t nowhere);
+  const uint64_t* AddressesOf(const Window& window, const Shape& part, const void* nowhere);
   const uint64_t* RowAddressesOf(const Window& window, const Shape& shape);
   bool SuitsChains(const Matrix& matrix, const Shape& shape) const;
   void* PlaceToStore(const TileStep& store, const Shape& shape, bool exactly);

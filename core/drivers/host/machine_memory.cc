@@ -83,14 +83,14 @@ Matrix Machine::MatrixOf(const vm::Instruction& access, const Shape& shape) cons
 }
 
 // For each point of a corner of the tile, as FindAddresses gives them, in a spare register. It spoils the other two.
-const uint64_t* Machine::AddressesOf(const Window& window, const Shape& part, uint64_t base, size_t size,
-                                     uint64_t nowhere) {
+const uint64_t* Machine::AddressesOf(const Window& window, const Shape& part, const void* nowhere) {
   auto* addresses = static_cast<uint64_t*>(Spare(0));
   const int64_t row_stride = window.matrix.row_stride, column_stride = window.matrix.column_stride;
   const Accesses accesses = {Tile::Dense(addresses), TileOf(window.offsets, 8, part, Spare(1)),
                              TileOf(window.enabled, 4, part, Spare(2)), part.count, window.limit()};
   FillIndex(NPUKIT_INT64, addresses, part.outer, part.inner, window.origin, row_stride, column_stride);
-  if (FindAddresses(addresses, accesses, base, size, nowhere)) return addresses;
+  const auto base = uint64_t(AddressOf(window.buffer));
+  if (FindAddresses(addresses, accesses, base, vm::SizeOf(window.matrix.dtype), uint64_t(nowhere))) return addresses;
   for (size_t i = 0; i < part.count; ++i) {
     const uint64_t mapped = window.origin + i / part.inner * row_stride + i % part.inner * column_stride;
     const uint64_t position = mapped + accesses.offsets.at<int64_t>(i);
@@ -231,7 +231,7 @@ void Machine::Gather(void* out, const Window& window, const Shape& part) {
     }
   }
 
-  const uint64_t* addresses = AddressesOf(window, part, uint64_t(data), size, uint64_t(kZeros));
+  const uint64_t* addresses = AddressesOf(window, part, kZeros);
   WithWidth(source.dtype, [&, count = part.count]<class T>(T*) {
 #pragma GCC unroll 4
     for (size_t i = 0; i < count; ++i) static_cast<T*>(out)[i] = *reinterpret_cast<const T*>(addresses[i]);
@@ -268,7 +268,7 @@ void Machine::Scatter(const void* elements, const Window& window, const Shape& s
     return ScatterRows(rows, elements, shape.outer, shape.inner * size);
   }
   uint64_t nowhere;
-  const uint64_t* addresses = AddressesOf(window, shape, uint64_t(AddressOf(window.buffer)), size, uint64_t(&nowhere));
+  const uint64_t* addresses = AddressesOf(window, shape, &nowhere);
   WithWidth(window.matrix.dtype, [&, count = shape.count]<class T>(T*) {
 #pragma GCC unroll 4
     for (size_t i = 0; i < count; ++i) *reinterpret_cast<T*>(addresses[i]) = static_cast<const T*>(elements)[i];
@@ -281,8 +281,7 @@ void Machine::Combine(const TileStep& step, const void* values, const Window& wi
     return step.combiners.rows(rows, values, shape.outer, shape.inner);
   }
   uint64_t nowhere = 0;
-  const uint64_t* addresses =
-      AddressesOf(window, shape, uint64_t(AddressOf(window.buffer)), vm::SizeOf(dtype), uint64_t(&nowhere));
+  const uint64_t* addresses = AddressesOf(window, shape, &nowhere);
   if (IsPlain(dtype)) return step.combiners.each(addresses, values, shape.count);
 
   const DType bits = type == NPUKIT_BOOL ? NPUKIT_INT32 : type;

@@ -41,9 +41,10 @@ void ForEachPiece(Pool* pool, int64_t count, const Visit& visit) {
 }
 
 void SortWords(Pool* pool, Words words) {
-  std::vector<Words> parts;
-  if (pool && std::ssize(words) >= kShortestSharedRow) parts = {words};
-  if (parts.empty()) return hwy::VQSort(words.data(), words.size(), hwy::SortAscending());
+  if (!pool || std::ssize(words) < kShortestSharedRow) {
+    return hwy::VQSort(words.data(), words.size(), hwy::SortAscending());
+  }
+  std::vector<Words> parts = {words};
   while (std::ssize(parts) < pool->threads() && std::ssize(parts[0]) >= kShortestSharedRow / 2) {
     std::vector<Words> halves(2 * parts.size());
     pool->Run(parts.size(), [&](int64_t i) {

@@ -124,24 +124,8 @@ void Scan(void* out, void* totals, const void* values, size_t rows, size_t colum
 template <class T, class Op>
 constexpr Folds kFolds = {FoldRows<T, Op>, FoldColumns<T, Op>, Scan<T, Op>};
 
-template <class T>
-Folds FindTypedFolds(npukit_combine combine) {
-  switch (combine) {
-    case NPUKIT_SUM: return kFolds<T, AddOp>;
-    case NPUKIT_PRODUCT: return kFolds<T, MulOp>;
-    case NPUKIT_LEAST: return kFolds<T, MinOp>;
-    case NPUKIT_GREATEST: return kFolds<T, MaxOp>;
-    default: return kFolds<hwy::MakeSigned<T>, XorOp>;
-  }
-}
-
 Folds FindFolds(npukit_combine combine, DType type) {
-  switch (type) {
-    case NPUKIT_FLOAT32: return FindTypedFolds<float>(combine);
-    case NPUKIT_FLOAT64: return FindTypedFolds<double>(combine);
-    case NPUKIT_INT64: return FindTypedFolds<int64_t>(combine);
-    default: return FindTypedFolds<int32_t>(combine);
-  }
+  return ForCombine(combine, type, []<class T, class Op>(T, Op) { return kFolds<T, Op>; });
 }
 
 }  // namespace

@@ -32,6 +32,17 @@ HWY_INLINE void StoreSome(hn::Vec<D> v, D d, hn::TFromD<D>* target, size_t count
   }
 }
 
+template <class T>
+HWY_INLINE void CopyRow(T* target, const T* source, int64_t count) {
+  const hn::ScalableTag<T> d;
+  const int64_t lanes = hn::Lanes(d);
+  if (HWY_TARGET <= HWY_AVX3 && count < lanes) return hn::StoreN(hn::LoadN(d, source, count), d, target, count);
+  if (count < lanes || count * sizeof(T) > 1024) return void(std::memmove(target, source, count * sizeof(T)));
+  const auto last = hn::LoadU(d, source + count - lanes);
+  for (int64_t i = 0; i + lanes < count; i += lanes) hn::StoreU(hn::LoadU(d, source + i), d, target + i);
+  hn::StoreU(last, d, target + count - lanes);
+}
+
 // A truth value, which is stored as a byte and computed as an int32_t.
 struct Bool {};
 
@@ -116,6 +127,28 @@ HWY_INLINE T Combine(T a, T b) {
   } else {
     const hn::CappedTag<T, 1> d;
     return hn::GetLane(Op::Apply(d, hn::Set(d, a), hn::Set(d, b)));
+  }
+}
+
+template <class T, class Find>
+auto ForCombineOf(npukit_combine combine, Find find) {
+  switch (combine) {
+    case NPUKIT_SUM: return find(T(), AddOp());
+    case NPUKIT_PRODUCT: return find(T(), MulOp());
+    case NPUKIT_LEAST: return find(T(), MinOp());
+    case NPUKIT_GREATEST: return find(T(), MaxOp());
+    default: return find(hwy::MakeSigned<T>(), XorOp());
+  }
+}
+
+// Returns `find(T(), Op())`, for the type and the op that combine such values.
+template <class Find>
+auto ForCombine(npukit_combine combine, DType type, Find find) {
+  switch (type) {
+    case NPUKIT_FLOAT32: return ForCombineOf<float>(combine, find);
+    case NPUKIT_FLOAT64: return ForCombineOf<double>(combine, find);
+    case NPUKIT_INT64: return ForCombineOf<int64_t>(combine, find);
+    default: return ForCombineOf<int32_t>(combine, find);
   }
 }
 

@@ -92,9 +92,7 @@ void MultiplyStrip(PanelProduct& p, int64_t row, int64_t column) {
   }
   if (addend) NPUKIT_EACH(sum = hn::Add(sum, load(addend + i * p.addend_pitch, j)));
   if (p.rectifies) NPUKIT_EACH(sum = hn::IfThenZeroElse(hn::Lt(sum, hn::Zero(d)), sum));
-  // AVX2's masked store is slow on AMD's CPUs, even with a full mask.
-  NPUKIT_EACH(j + 1 < kVectors || last == kStep ? hn::StoreU(sum, d, c + i * pitch + j * kStep)
-                                                : hn::StoreN(sum, d, c + i * pitch + j * kStep, last));
+  NPUKIT_EACH(StoreSome(sum, d, c + i * pitch + j * kStep, j + 1 < kVectors ? kStep : last));
 #undef NPUKIT_EACH
 }
 
@@ -128,7 +126,7 @@ void PairRows(const Matrix& source, uint32_t* pairs) {
       const auto load = [&](const uint16_t* from) HWY_ATTR { return hn::PromoteTo(d, hn::LoadN(halves, from, count)); };
       const auto lower = row + 1 < source.rows ? load(upper + source.row_stride + i) : hn::Zero(d);
       const auto both = hn::Or(load(upper + i), hn::ShiftLeft<16>(lower));
-      count == kStep ? hn::StoreU(both, d, pairs + i) : hn::StoreN(both, d, pairs + i, count);
+      StoreSome(both, d, pairs + i, count);
     }
   }
 }

@@ -33,20 +33,6 @@ HWY_INLINE void ForEachRow(const uint64_t* addresses, size_t rows, size_t size, 
   }
 }
 
-HWY_INLINE void CopyBytes(uint8_t* target, const uint8_t* source, size_t size) {
-  const hn::ScalableTag<uint8_t> d;
-  const size_t lanes = hn::Lanes(d);
-  if (size < lanes) {
-    std::memmove(target, source, size);
-    return;
-  }
-  const auto last = hn::LoadU(d, source + size - lanes);
-  for (size_t i = 0; i + lanes < size; i += lanes) {
-    hn::StoreU(hn::LoadU(d, source + i), d, target + i);
-  }
-  hn::StoreU(last, d, target + size - lanes);
-}
-
 bool AllBetween(const int64_t* indices, size_t count, int64_t least, int64_t end) {
   const hn::ScalableTag<int64_t> d;
   for (size_t i = 0; i < count; i += hn::Lanes(d)) {
@@ -128,7 +114,7 @@ bool GatherColumns(void* out, const Matrix& source, const int64_t* positions, in
 void GatherRows(void* out, const uint64_t* addresses, size_t rows, size_t size) {
   ForEachRow(addresses, rows, size, [&](const uint8_t* row, size_t at) HWY_ATTR {
     if (row != nullptr) {
-      CopyBytes(static_cast<uint8_t*>(out) + at, row, size);
+      CopyRow(static_cast<uint8_t*>(out) + at, row, size);
     } else {
       std::memset(static_cast<uint8_t*>(out) + at, 0, size);
     }
@@ -138,7 +124,7 @@ void GatherRows(void* out, const uint64_t* addresses, size_t rows, size_t size) 
 void ScatterRows(const uint64_t* addresses, const void* values, size_t rows, size_t size) {
   ForEachRow(addresses, rows, size, [&](uint8_t* row, size_t at) HWY_ATTR {
     if (row != nullptr) {
-      CopyBytes(row, static_cast<const uint8_t*>(values) + at, size);
+      CopyRow(row, static_cast<const uint8_t*>(values) + at, size);
     }
   });
 }
@@ -173,24 +159,8 @@ void CombineEach(const uint64_t* addresses, const void* values, size_t count) {
 template <class T, class Op>
 constexpr Combiners kCombiners = {CombineRows<T, Op>, CombineEach<T, Op>};
 
-template <class T>
-Combiners FindTypedCombiners(npukit_combine combine) {
-  switch (combine) {
-    case NPUKIT_SUM: return kCombiners<T, AddOp>;
-    case NPUKIT_PRODUCT: return kCombiners<T, MulOp>;
-    case NPUKIT_LEAST: return kCombiners<T, MinOp>;
-    case NPUKIT_GREATEST: return kCombiners<T, MaxOp>;
-    default: return kCombiners<hwy::MakeSigned<T>, XorOp>;
-  }
-}
-
 Combiners FindCombiners(npukit_combine combine, DType type) {
-  switch (type) {
-    case NPUKIT_FLOAT32: return FindTypedCombiners<float>(combine);
-    case NPUKIT_FLOAT64: return FindTypedCombiners<double>(combine);
-    case NPUKIT_INT64: return FindTypedCombiners<int64_t>(combine);
-    default: return FindTypedCombiners<int32_t>(combine);
-  }
+  return ForCombine(combine, type, []<class T, class Op>(T, Op) { return kCombiners<T, Op>; });
 }
 
 }  // namespace

@@ -140,17 +140,6 @@ Loop FindCastFrom(DType to) {
 }
 
 template <class T>
-HWY_INLINE void CopyRow(T* target, const T* source, int64_t count) {
-  const hn::ScalableTag<T> d;
-  const int64_t lanes = hn::Lanes(d);
-  if (HWY_TARGET <= HWY_AVX3 && count < lanes) return hn::StoreN(hn::LoadN(d, source, count), d, target, count);
-  if (count < lanes || count * sizeof(T) > 1024) return void(std::memmove(target, source, count * sizeof(T)));
-  const auto last = hn::LoadU(d, source + count - lanes);
-  for (int64_t i = 0; i + lanes < count; i += lanes) hn::StoreU(hn::LoadU(d, source + i), d, target + i);
-  hn::StoreU(last, d, target + count - lanes);
-}
-
-template <class T>
 HWY_INLINE void FillRow(T* target, T value, int64_t count) {
   const hn::ScalableTag<T> d;
   const int64_t lanes = hn::Lanes(d);

@@ -46,6 +46,13 @@ def put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> T
     return x.copy_(flat.view(x.shape))
 
 
+def boundaries_passed(boundaries: Tensor, size: int, dtype: torch.dtype) -> Tensor:
+    """For each place below `size`, how many of the boundaries are at or before it."""
+    marks = boundaries.new_zeros(size + 1, dtype=dtype)
+    marks.index_add_(0, boundaries.clamp(0, size), marks.new_ones(1).expand(len(boundaries)))
+    return marks[:size].cumsum(0, dtype=dtype)
+
+
 @decomposition("repeat_interleave.Tensor", {torch.int32, torch.int64})
 def repeat_interleave(repeats: Tensor, *, output_size: int | None = None) -> Tensor:
     torch._check(repeats.dim() == 1, lambda: "repeat_interleave only accept 1D vector as repeat")
@@ -55,11 +62,8 @@ def repeat_interleave(repeats: Tensor, *, output_size: int | None = None) -> Ten
         output_size = int(total)
     else:
         torch._assert_async(total == output_size, "allocated size does not match required size")
-    size = max(output_size, 0)
     # A place's run is the number of runs that have ended by then.
-    ends = repeats.cumsum(0).clamp_(0, size)
-    marks = repeats.new_zeros(size + 1).index_add_(0, ends, repeats.new_ones(1).expand(len(repeats)))
-    return marks[:size].cumsum(0, dtype=repeats.dtype).clamp_(max=len(repeats) - 1)
+    return boundaries_passed(repeats.cumsum(0), max(output_size, 0), repeats.dtype).clamp_(max=len(repeats) - 1)
 
 
 @decomposition("bucketize.Tensor bucketize.Tensor_out bucketize.Scalar")

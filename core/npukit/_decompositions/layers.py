@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch._decomp import decomposition_table
 
+from npukit._decompositions.indexing import boundaries_passed
 from npukit._decompositions.registry import FLOATS, REAL, DeclinedError, decomposition, deliver, widened
 
 SUM, MEAN, MAX = range(3)  # The modes of a bag. MEAN is a loss's too.
@@ -93,10 +94,8 @@ def embedding_bag(
     count = len(offsets) - includes_last
     indices = indices[: len(indices) if count else 0]
     places = torch.arange(len(indices), device=indices.device)
-    one = places.new_ones(1)
     # An index's bag is the number of later bags that have begun by then.
-    starts = offsets[1:count].clamp(0, len(indices))
-    bags = places.new_zeros(len(indices) + 1).index_add_(0, starts, one.expand(len(starts)))[:-1].cumsum(0)
+    bags = boundaries_passed(offsets[1:count], len(indices), torch.long)
     counts = indices != padding
     if includes_last:
         counts &= places < offsets[-1]

@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from _npukit_bench import all_reduce, kernels, limits, models, ops, small
+from _npukit_bench import all_reduce, families, kernels, limits, models, ops, small
 from _npukit_bench.case import Build, Case, Contender
 from _npukit_bench.gpu.cases import GPU, REHEARSAL
 
@@ -19,8 +19,10 @@ PEAK_FLOPS_GOAL = 0.85
 BANDWIDTH_GOAL = 0.8
 GLOO_GOAL = 2
 OP_GOAL = 0.8
+FAMILY_GOAL = 1.1
 
 TRAINING_TOLERANCE = 0.02  # Dropout and bfloat16 make results differ.
+DROPOUT_TOLERANCE = 0.2  # For the few outputs of a classifier.
 TRAINING: dict[str, Any] = {"memory_goal": 1.2, "tolerance": TRAINING_TOLERANCE}
 # Without AVX-512 the CPU backend multiplies bfloat16 in a reference loop, for minutes a step.
 BFLOAT16: dict[str, Any] = {"cpu_flag": "avx512bw"}
@@ -42,6 +44,18 @@ MODELS: dict[str, tuple[str, Any, dict[str, Any]]] = {
         partial(models.train_gpt2, dtype="bfloat16"),
         TRAINING | BFLOAT16 | {"component": "amp"},
     ),
+}
+FAMILIES: dict[str, tuple[str, Any]] = {
+    **{
+        name.lower(): (f"{name}, 4 images of {side}", partial(families.classifier, name, side))
+        for name, side in {"ConvNext": 224, "MobileNetV2": 199, "Swin": 224, "ViT": 224}.items()
+    },
+    "t5": ("T5-small, 4x128", families.t5),
+    "whisper": ("Whisper-tiny, 30 seconds", families.whisper),
+    "unet": ("U-Net, 2 images of 128", families.unet),
+    "lstm": ("LSTM, 32x64", families.lstm),
+    "gnn": ("GNN, 200,000 edges", families.gnn),
+    "recommender": ("DLRM, batch 2048", families.recommender),
 }
 
 
@@ -127,6 +141,16 @@ def ordinary_ops() -> dict[str, Case]:
     return cases
 
 
+def family_cases() -> dict[str, Case]:
+    """Each family in inference and in training, against the CPU backend."""
+    cases = {}
+    for name, (title, family) in FAMILIES.items():
+        cases[name] = against_the_cpu(title, partial(families.inference, family=family), FAMILY_GOAL)
+        step = partial(families.training, family=family)
+        cases[f"train-{name}"] = against_the_cpu(f"training {title}", step, FAMILY_GOAL, tolerance=DROPOUT_TOLERANCE)
+    return cases
+
+
 def ten_times(what: str, batch: int, length: int) -> Case:
     """A language model's time for each FLOP on a large input, against that on a tenth of it."""
     peer = Contender("a tenth", "npu", partial(models.scaled, batch=1, length=128), goal=1, comparable=False)
@@ -158,12 +182,7 @@ CONDITIONS: dict[str, tuple[str, dict[str, Any]]] = {
 CPU_GROUPS = {
     "models": {name: eager_model(*model) for name, model in MODELS.items()},
     "compiled": {f"compiled-{name}": compiled(*model) for name, model in MODELS.items()},
-    "families": {
-        family.lower(): against_the_cpu(
-            f"{family}, 4 images of {side}", partial(models.classifier, family=family, side=side)
-        )
-        for family, side in {"ConvNext": 224, "MobileNetV2": 199, "Swin": 224, "ViT": 224}.items()
-    },
+    "families": family_cases(),
     "kernels": {f"{name}-{size}": single_op(name, size) for name in kernels.KERNELS for size in kernels.SIZES},
     "ops": ordinary_ops(),
     "conditions": {
@@ -209,6 +228,7 @@ MEAN_GOALS = {
     ("models", "cpu"): 1.5,
     ("models", "tuned-malloc"): 1.3,
     ("compiled", "inductor"): 1.2,
+    ("families", "cpu"): 1.6,
     ("ops", "cpu"): 1.3,
     **GPU.mean_goals(),
     **REHEARSAL.mean_goals(),

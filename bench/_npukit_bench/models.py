@@ -116,13 +116,6 @@ def resnet(device: str, _: str, wrap: Wrap = eager) -> Workload:
     return inference(model, images(model, count=8, side=224), wrap)
 
 
-def classifier(device: str, _: str, family: str, side: int) -> Workload:
-    """An image classifier of a family in transformers, with its default sizes and random weights."""
-    config = getattr(import_transformers(), f"{family}Config")(num_labels=100)
-    model = import_transformers().AutoModelForImageClassification.from_config(config).eval().to(device)
-    return inference(model, images(model, count=4, side=side), eager)
-
-
 def training(call: Any, x: Any, labels: Any, optimizer: Any, dtype: str) -> Workload:
     """A training step, under autocast unless the dtype is float32."""
     import torch

@@ -5,7 +5,7 @@ _TORCH_HEADERS = ["ATen", "c10", "fmt", "kineto", "pybind11", "torch"]
 def _run(ctx, *command):
     result = ctx.execute(command, timeout = 3600)
     if result.return_code:
-        fail("{} failed:\n{}".format(command, result.stderr))
+        fail("{} failed with status {}:\n{}".format(command, result.return_code, result.stderr))
     return result.stdout.strip()
 
 def _prefix(ctx):

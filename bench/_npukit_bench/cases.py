@@ -13,13 +13,14 @@ TUNED_MALLOC = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40),
 AVX2 = {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
 
 # Goals for the peer's time over ours.
-INDUCTOR_GOAL = 0.95
+INDUCTOR_GOAL = 1
+ONNX_RUNTIME_GOALS: dict[Any, float] = {models.distilbert: 1, models.resnet: 1.1}
 FIRST_CALL_GOAL = 3
 PEAK_FLOPS_GOAL = 0.85
 BANDWIDTH_GOAL = 0.8
 GLOO_GOAL = 2
 OP_GOAL = 0.8
-FAMILY_GOAL = 1.1
+MODEL_GOAL = 1.1
 
 TRAINING_TOLERANCE = 0.02  # Dropout and bfloat16 make results differ.
 DROPOUT_TOLERANCE = 0.2  # For the few outputs of a classifier.
@@ -74,7 +75,7 @@ def against_ourselves(title: str, peer_name: str, goal: float, theirs: Build, ou
 
 def eager_model(title: str, build: Build, details: dict[str, Any]) -> Case:
     """A model in eager mode, against the CPU backend as installed and with tuned `malloc`."""
-    case = against_the_cpu(title, build, **details)
+    case = against_the_cpu(title, build, MODEL_GOAL, **details)
     tuned = Contender("tuned-malloc", "cpu", build, environment=TUNED_MALLOC)
     return replace(case, peers=(*case.peers, tuned))
 
@@ -86,9 +87,11 @@ def compiled(title: str, build: Any, details: dict[str, Any], goal: float = INDU
         Contender("inductor", "cpu", compiling, goal),
         Contender("eager", "npu", partial(build, wrap=models.eager), goal=1),
     ]
-    if build in (models.distilbert, models.resnet):
+    if build in ONNX_RUNTIME_GOALS:
         exported = partial(build, wrap=models.onnx_runtime)
-        peers.append(Contender("onnxruntime", "cpu", exported, goal=1, modules=("onnx", "onnxruntime")))
+        peers.append(
+            Contender("onnxruntime", "cpu", exported, ONNX_RUNTIME_GOALS[build], modules=("onnx", "onnxruntime"))
+        )
     details = details | {"component": "inductor", "memory_goal": None}
     return Case(f"compiled {title}", Contender("npu", "npu", compiling), tuple(peers), **details)
 
@@ -145,9 +148,9 @@ def family_cases() -> dict[str, Case]:
     """Each family in inference and in training, against the CPU backend."""
     cases = {}
     for name, (title, family) in FAMILIES.items():
-        cases[name] = against_the_cpu(title, partial(families.inference, family=family), FAMILY_GOAL)
+        cases[name] = against_the_cpu(title, partial(families.inference, family=family), MODEL_GOAL)
         step = partial(families.training, family=family)
-        cases[f"train-{name}"] = against_the_cpu(f"training {title}", step, FAMILY_GOAL, tolerance=DROPOUT_TOLERANCE)
+        cases[f"train-{name}"] = against_the_cpu(f"training {title}", step, MODEL_GOAL, tolerance=DROPOUT_TOLERANCE)
     return cases
 
 
@@ -220,15 +223,21 @@ CPU_GROUPS = {
         "all-reduce-64mb": collective("64 MB", 64 << 20, 4),
     },
 }
-GROUPS = CPU_GROUPS | GPU.groups() | REHEARSAL.groups()
+FLOAT32_MODELS = [name for name in MODELS if not name.endswith("bfloat16")]
+# These pick from the groups above.
+FLOAT32_GROUPS = {
+    "float32": {name: CPU_GROUPS["models"][name] for name in FLOAT32_MODELS} | CPU_GROUPS["families"],
+    "compiled-float32": {f"compiled-{name}": CPU_GROUPS["compiled"][f"compiled-{name}"] for name in FLOAT32_MODELS},
+}
+GROUPS = CPU_GROUPS | FLOAT32_GROUPS | GPU.groups() | REHEARSAL.groups()
 CASES = {name: case for group in GROUPS.values() for name, case in group.items()}
 
 # For the geometric mean over a whole group, against one peer.
 MEAN_GOALS = {
     ("models", "cpu"): 1.5,
     ("models", "tuned-malloc"): 1.3,
-    ("compiled", "inductor"): 1.2,
-    ("families", "cpu"): 1.6,
+    ("float32", "cpu"): 1.6,
+    ("compiled-float32", "inductor"): 1.3,
     ("ops", "cpu"): 1.3,
     **GPU.mean_goals(),
     **REHEARSAL.mean_goals(),

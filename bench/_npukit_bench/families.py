@@ -29,7 +29,7 @@ def classifier(name: str, side: int) -> Family:
 
 
 def t5() -> Family:
-    """T5-small, from 4×128 tokens to 4×32."""
+    """T5-small, from 4x128 tokens to 4x32."""
     import torch
 
     transformers = models.import_transformers()
@@ -57,7 +57,7 @@ def whisper() -> Family:
 
 
 def unet() -> Family:
-    """A U-Net of three levels with group norms, on 2 images of 128×128."""
+    """A U-Net of three levels with group norms, on 2 images of 128x128."""
     import torch
     from torch import nn
 
@@ -93,7 +93,7 @@ def unet() -> Family:
 
 
 def lstm() -> Family:
-    """A language model of two LSTM layers of 512, on 32×64 tokens."""
+    """A language model of two LSTM layers of 512, on 32x64 tokens."""
     import torch
     from torch import nn
 

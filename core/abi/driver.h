@@ -446,6 +446,13 @@ typedef struct npukit_traits {
  *   Attributes: descending=0.
  *   The first K <= N of each row in ascending order, where NaN is greatest. Equal elements keep their order.
  *   `indices` is INT64.
+ *
+ * "sum_bags", version 1
+ *   Outputs: out[B,N].
+ *   Inputs: table[R,N], indices[E], bounds[B+1], [shares[E]].
+ *   out[b] = the sum of shares[e] * table[indices[e]] over bounds[b] <= e < bounds[b + 1], in float32 or wider.
+ *   It leaves out each e that is not in [0, E), and each whose index is not in [0, R).
+ *   `indices` and `bounds` are INT64. Beside fp16 or bf16, `out` may be float32.
  */
 
 typedef enum npukit_epilogue {

@@ -149,6 +149,31 @@ void Sort(Case& c, int64_t length) {
   }
 }
 
+void SumBags(Case& c) {
+  const DType dtype = c.Float();
+  const int64_t entries = c.Size({1, 7, 90}), columns = c.Size({1, 16, 77, 200});
+  // Its integers lie between -9 and 9, so some indices and bounds are out of range, and some bags are empty.
+  Array table = c.New(dtype, {8, columns}), shares = c.New(dtype, {entries});
+  Array indices = c.New(NPUKIT_INT64, {entries}), bounds = c.New(NPUKIT_INT64, {21});
+  Array out = c.New(c.Varies() ? vm::ValueType(dtype) : dtype, {20, columns});
+  const bool has_shares = c.Varies();
+  if (!c.Run<kernels::SumBags>({.out = &out,
+                                .table = &table,
+                                .indices = &indices,
+                                .bounds = &bounds,
+                                .shares = has_shares ? &shares : nullptr})) {
+    return;
+  }
+  ForEachIndex(out.sizes, [&](const Numbers& at) {
+    double sum = 0;
+    for (int64_t e = 0; e < entries; ++e) {
+      const bool counts = bounds(at[0]) <= e && e < bounds(at[0] + 1) && indices(e) >= 0 && indices(e) < 8;
+      if (counts) sum += (has_shares ? shares(e) : 1) * table(indices(e), at[1]);
+    }
+    c.Compare("out", out, at, sum, 1);
+  });
+}
+
 void SmallAttention(Case& c, bool backward) {
   const int64_t key_heads = c.plain ? 1 : Pick(c.random, 1, 2);
   CheckAttention(c,
@@ -191,6 +216,13 @@ void AtEachSize(Session& session, int variants, const SizedCheck& check) {
   }
 }
 
+void EachCase(Session& session, int cases, const std::function<void(Case&)>& check) {
+  for (int number = 0; number < cases; ++number) {
+    Case one(session, number);
+    check(one);
+  }
+}
+
 void Unknown(Session& session) {
   const int64_t sizes[] = {1, 2, 2}, strides[] = {4, 2, 1};
   const npukit_operand matrix = {NPUKIT_FLOAT32, 3, sizes, strides},
@@ -212,12 +244,7 @@ void Unknown(Session& session) {
 
 void AddKernelChecks(Checks& checks) {
   const auto add = [&](const kernels::Schema& schema, int cases, const std::function<void(Case&)>& check) {
-    checks.push_back({"kernels." + NameOf(schema), 2, [=](Session& session) {
-                        for (int number = 0; number < cases; ++number) {
-                          Case one(session, number);
-                          check(one);
-                        }
-                      }});
+    checks.push_back({"kernels." + NameOf(schema), 2, [=](Session& session) { EachCase(session, cases, check); }});
   };
   add(kernels::Matmul::kSchema, 100, Matmul);
   add(kernels::Convolution::kSchema, 12, CheckConvolution);
@@ -245,6 +272,7 @@ void AddKernelChecks(Checks& checks) {
   add_sizes(kernels::Sort::kSchema, 1, [](Case& c, int64_t size, int) { Sort(c, size); });
   checks.push_back({"requests.unknown", 2, Unknown});
   checks.push_back({"additions.math_mode", 2, MathMode});
+  checks.push_back({"additions.sum_bags", 2, [](Session& session) { EachCase(session, 30, SumBags); }});
 }
 
 }  // namespace npukit::conformance

@@ -175,5 +175,23 @@ SORT = Kernel(
     callers=Callers("sort topk", "x.topk(1)"),  # The programs of x.sort() would be counted as "sort" too.
 )
 
+SUM_BAGS = Kernel(
+    "sum_bags",
+    version=1,
+    outputs=(Operand("out", "B,N"),),
+    inputs=(
+        Operand("table", "R,N"),
+        Operand("indices", "E"),
+        Operand("bounds", "B+1"),
+        Operand("shares", "E", optional=True),
+    ),
+    definition="""
+        out[b] = the sum of shares[e] * table[indices[e]] over bounds[b] <= e < bounds[b + 1], in float32 or wider.
+        It leaves out each e that is not in [0, E), and each whose index is not in [0, R).
+        `indices` and `bounds` are INT64. Beside fp16 or bf16, `out` may be float32.
+    """,
+    multiply_adds="Elements(indices) * Size(table, 1)",
+)
+
 # Every row above, in its order.
 KERNELS = tuple(row for row in list(globals().values()) if isinstance(row, Kernel))

@@ -26,7 +26,7 @@ class ChainCompiler {
       }
     }
     for (size_t i = 0; i < chain_.sinks().size(); ++i) {
-      ChooseDelivery(members[chain_.sinks()[i]], variant_.signature.bytes[chain_.inputs().size() + i] != 0);
+      ChooseDelivery(members[chain_.sinks()[i]], Delivery(variant_.signature.bytes[chain_.inputs().size() + i]));
     }
     // Every load comes before the first store, which may be to the same place.
     int operand = int(variant_.reads.size());
@@ -85,13 +85,13 @@ class ChainCompiler {
     registers_[step.out] = result;
   }
 
-  void ChooseDelivery(const TileStep& sink, bool can_be_direct) {
+  void ChooseDelivery(const TileStep& sink, Delivery best) {
     const uint16_t value = sink.instruction.args[0];
-    if (!can_be_direct && registers_.at(value).form != tile_) {
+    if (best == Delivery::kToRegister && registers_.at(value).form != tile_) {
       variant_.deliveries.push_back(Delivery::kNothing);
       return;
     }
-    variant_.deliveries.push_back(can_be_direct ? Delivery::kDirect : Delivery::kToRegister);
+    variant_.deliveries.push_back(best);
     Read(value);
   }
 
@@ -99,6 +99,8 @@ class ChainCompiler {
     const int value = Read(sink.instruction.args[0]);
     if (delivery == Delivery::kToRegister) {
       code_.Store(operand, NPUKIT_INT32, value);
+    } else if (delivery == Delivery::kDownColumns) {
+      code_.AddTo(operand, value);
     } else if (sink.action == Action::kFold) {
       code_.Sum(operand, value);
     } else {

@@ -18,21 +18,22 @@ inline constexpr int kPrefetchedRanges = 2;
 
 // What the generated code does for a member that is a store or a sum.
 enum class Delivery : uint8_t {
-  kNothing,     // Its value is not computed there.
-  kToRegister,  // It puts the value in the member's own register.
-  kDirect,      // It stores the value, or leaves a vector of partial sums for each row in that register.
+  kNothing,      // Its value is not computed there.
+  kToRegister,   // It puts the value in the member's own register.
+  kDirect,       // It stores the value, or leaves a vector of partial sums for each row in that register.
+  kDownColumns,  // It adds each row to the one in that register.
 };
 
 // All about a tile that the code depends on.
 struct ChainSignature {
   Form tile = kSplat;
   bool prefetches = false;
-  // For each input its form and dtype, and then for each store or sum whether it can be direct.
+  // For each input its form and dtype, and then for each store or sum the best delivery that the tile allows.
   size_t size = 0;
   std::array<uint8_t, 4 * kLongestChain> bytes;
 
   void AddInput(const Held& input) { bytes[size++] = input.form | input.dtype << 2; }
-  void AddSink(bool can_be_direct) { bytes[size++] = can_be_direct ? 1 : 0; }
+  void AddSink(Delivery best) { bytes[size++] = uint8_t(best); }
   bool operator==(const ChainSignature& other) const;
 };
 

@@ -1,6 +1,7 @@
 #include "core/drivers/host/chaining.h"
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 namespace npukit::host {
@@ -45,8 +46,10 @@ class Chainer {
         chain_.push_back(step);
         continue;
       }
-      if (step.action == Action::kWrite || step.feeds_store || NeedsChain(step)) {
+      if (step.action == Action::kWrite || step.feeds_store) {
         Close();
+      } else if (NeedsChain(step)) {
+        CloseSourcesOf(step);
       }
       ordered_.push_back(step);
     }
@@ -73,9 +76,23 @@ class Chainer {
     if (step.action == Action::kFold) {
       const bool has_room = size_t(std::ranges::count(chain_, Action::kFold, &TileStep::action)) < kMostSums;
       return instruction.mode == NPUKIT_SUM && instruction.dtype == NPUKIT_FLOAT32 && has_room &&
-             (NeedsChain(step) || is_narrow_load_[instruction.args[0]]);
+             (!chain_.empty() || is_narrow_load_[instruction.args[0]]);
     }
     return step.action == Action::kLink;
+  }
+
+  // The other members stay open, so that a masked load does not cut in two the arithmetic around it.
+  void CloseSourcesOf(const TileStep& step) {
+    std::vector<TileStep> sources;
+    std::vector<TileStep> others;
+    for (const TileStep& member : std::views::reverse(chain_)) {
+      const auto uses_member = [&](const TileStep& user) { return CountUses(user, member) > 0; };
+      const bool is_source = uses_member(step) || std::ranges::any_of(sources, uses_member);
+      (is_source ? sources : others).push_back(member);
+    }
+    chain_.assign(sources.rbegin(), sources.rend());
+    Close();
+    chain_.assign(others.rbegin(), others.rend());
   }
 
   void Close() {

@@ -11,6 +11,10 @@ namespace {
 constexpr int64_t kTile = 1024;
 // A program that fills no more registers than this has room for a larger tile, which it takes less often.
 constexpr int64_t kFewRegisters = 2, kLargeTile = 4096;
+// One that fills none is held back only by the steps between its tiles.
+constexpr int64_t kTileInPlace = 16384;
+// About as many terms as a lane of a large tile adds in float32.
+constexpr int64_t kTermsInLane = 64;
 // A gather of columns finds their positions once for each tile, so its tiles have many rows.
 constexpr int64_t kGatheredColumns = 128;
 // Keeping a row of up to this many in the L2 cache is quicker than computing it again.
@@ -64,12 +68,12 @@ void Layout::ChoosePointwiseTile(const ScheduledProgram& program) {
   const int last = std::max(parallel_rank - 1, 0);
   int before = parallel_rank < 2 ? rank : last - 1;
   // A scatter keeps the order of its rows, whatever the tile.
-  if (parallel_rank > 2 && sizes[before] * sizes[last] < kTile / 4 && !program.facts.writes_may_collide) {
-    before = std::max_element(sizes, sizes + last) - sizes;
+  if (parallel_rank > 2 && sizes[before] * sizes[last] < kTile / 4 && !program.facts.has_scatters) {
+    // The nearest dimension that fills a tile, or else the longest.
+    const int longest = std::max_element(sizes, sizes + last) - sizes;
+    while (before != longest && sizes[before] * sizes[last] < kTile) --before;
   }
-  bool gathers_columns = false;
   for (const int map : program.busy_maps) {
-    gathers_columns |= program.facts.has_gathers && before != rank && strides[map][before] == 0 && strides[map][last];
     for (int d = 0; std::abs(strides[map][last]) > 1 && d < last; ++d) {
       // A transposed operand: a square tile uses the whole of each cache line on both sides.
       if (strides[map][d] != 1) continue;
@@ -80,9 +84,19 @@ void Layout::ChoosePointwiseTile(const ScheduledProgram& program) {
   }
   const uint64_t down = before == rank ? ~uint64_t{0} : MapsAlong(program, before), across = MapsAlong(program, last);
   const auto fills_register = [&](uint64_t maps) { return (maps & down) && (maps & across); };
+  const auto is_by_column = [&](uint64_t maps) { return !(maps & down) && (maps & across); };
+  const bool gathers_columns = std::ranges::any_of(program.offset_maps, is_by_column);
   tile_ = std::ranges::count_if(program.unchained_maps, fills_register) <= kFewRegisters ? kLargeTile : kTile;
+  if (IsAllInPlace(program, last)) tile_ = kTileInPlace;
   const int64_t widest = gathers_columns ? std::max(kGatheredColumns, tile_ / sizes[before]) : tile_;
   SetTile(before, parallel_rank ? last : rank, widest);
+}
+
+// Whether a single chain does all the work on each tile, and reads and writes rows of memory along this dimension.
+bool Layout::IsAllInPlace(const ScheduledProgram& program, int dimension) const {
+  const auto is_in_place = [&](int map) { return strides[map][dimension] == 0 || strides[map][dimension] == 1; };
+  return program.fills_no_register && sizes[dimension] >= int64_t{kLanes} &&
+         std::ranges::all_of(program.busy_maps, is_in_place);
 }
 
 uint64_t Layout::MapsAlong(const ScheduledProgram& program, int dimension) const {
@@ -96,7 +110,7 @@ void Layout::ChooseReducingTile(const ScheduledProgram& program) {
   const int row = parallel_rank ? parallel_rank - 1 : rank;
   const int64_t length = std::reduce(sizes + parallel_rank, sizes + rank, int64_t{1}, std::multiplies());
   const bool keeps_row = program.resident.passes.size() > 1 && length <= kLongestResidentRow;
-  tile_ = !program.unchained_maps.empty() ? kTile : keeps_row ? kLargeTile / 2 : kLargeTile;
+  tile_ = !program.unchained_maps.empty() ? kTile : keeps_row ? kLongestResidentRow : kLargeTile;
   if (parallel_rank > 1 && sizes[row] * length < kTile / 4 && !program.facts.writes_may_collide) {
     const int longest = std::max_element(sizes, sizes + parallel_rank) - sizes;
     by_columns = sizes[longest] > length;
@@ -108,6 +122,13 @@ void Layout::ChooseReducingTile(const ScheduledProgram& program) {
   }
   const bool too_narrow = std::min(sizes[row], sizes[element]) < 8;
   by_columns = parallel_rank > 0 && (too_narrow ? sizes[row] > sizes[element] : votes > 0);
+  if (program.resident.passes.size() == 1 && IsAllInPlace(program, by_columns ? row : element)) {
+    if (by_columns && sizes[element] > kTermsInLane) {
+      tile_ = std::clamp(kTermsInLane * sizes[row], kLargeTile, kTileInPlace);
+      return SetTile(element, row, kTile);
+    }
+    if (!by_columns && length <= kLargeTile) tile_ = kTileInPlace;
+  }
   if (by_columns) return SetTile(element, row, sizes[element] > 64 ? kTile / 2 : 256);
   if (rank - parallel_rank > 1) {
     if (keeps_row) tile_ = std::max(tile_, length + int64_t{kLanes} * sizes[element]);

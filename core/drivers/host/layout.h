@@ -30,6 +30,7 @@ struct Layout : kit::MergedSpace {
  private:
   void ChoosePointwiseTile(const ScheduledProgram& program);
   void ChooseReducingTile(const ScheduledProgram& program);
+  bool IsAllInPlace(const ScheduledProgram& program, int dimension) const;
   uint64_t MapsAlong(const ScheduledProgram& program, int dimension) const;  // Those that step, as bits.
   void SetTile(int outer_dimension, int inner_dimension, int64_t widest);
 

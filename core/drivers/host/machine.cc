@@ -216,13 +216,15 @@ void Machine::Expand(const TileStep& step, const Shape& shape) {
 
 void Machine::Fold(const TileStep& step, const Held& value, const Shape& shape) {
   const Total& kind = program_.totals[step.total];
-  const void* values = Spell(value, ValueSize(kind.type), shape, Register(step.out));
   // Part of one long row is folded as a single line.
   const bool one_line = !layout_.by_columns && rows_.count == 1, across = shape.count == rows_.count;
   const size_t rows = one_line || across ? 1 : shape.outer, columns = one_line || across ? shape.count : shape.inner;
   const bool by_columns = layout_.by_columns || across;
+  const bool keeps_gaps = value.gap != 0 && rows > 1;
+  const void* values = keeps_gaps ? value.data : Spell(value, ValueSize(kind.type), shape, Register(step.out));
   if (step.action == Action::kFold) {
-    return (by_columns ? kind.folds.columns : kind.folds.rows)(total(step.total), values, rows, columns);
+    const int64_t pitch = columns + (keeps_gaps ? value.gap : 0);
+    return (by_columns ? kind.folds.columns : kind.folds.rows)(total(step.total), values, rows, columns, pitch);
   }
   kind.folds.scan(Register(step.out), total(step.total), values, rows, columns, by_columns);
   Hold(step, shape.form);
@@ -255,10 +257,11 @@ void Machine::Splat(const TileStep& step, vm::Scalar value) {
 }
 
 const void* Machine::Spell(const Held& value, size_t size, const Shape& shape, void* room) {
-  if (value.form == shape.form) return value.data;
+  if (value.form == shape.form && value.gap == 0) return value.data;
   auto* data = static_cast<std::byte*>(const_cast<void*>(value.data));
   const DType bits = size == 8 ? NPUKIT_INT64 : NPUKIT_INT32;
-  ReadMatrix({data, bits, shape.outer, shape.inner, value.form == kDown, value.form == kAcross}, room, shape.inner);
+  const int64_t row_stride = value.form == kWhole ? shape.inner + value.gap : value.form == kDown;
+  ReadMatrix({data, bits, shape.outer, shape.inner, row_stride, (value.form & kAcross) != 0}, room, shape.inner);
   return room;
 }
 

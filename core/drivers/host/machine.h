@@ -51,7 +51,7 @@ class Machine {
 
   // In machine_chains.cc.
   void RunChain(const Chain& chain, const Shape& shape);
-  bool CanBeDirect(const TileStep& sink, const Shape& shape) const;
+  Delivery BestDelivery(const TileStep& sink, const Shape& shape) const;
   // Returns how many rows the code took the tile as.
   int64_t RunCode(const Chain& chain, const ChainVariant& variant, const Shape& shape);
 
@@ -60,7 +60,7 @@ class Machine {
   Matrix MatrixOf(const vm::Instruction& access, const Shape& shape) const;
   Window Locate(const vm::Instruction& access, const Shape& shape) const;
   const uint64_t* AddressesOf(const Window& window, const Shape& part, const void* nowhere);
-  const uint64_t* RowAddressesOf(const Window& window, const Shape& shape);
+  const uint64_t* RowAddressesOf(const Window& window, const Held& enabled, const Shape& shape);
   bool SuitsChains(const Matrix& matrix, const Shape& shape) const;
   void* PlaceToStore(const TileStep& store, const Shape& shape, bool exactly);
   void LookPast(const vm::Instruction& access, const Matrix& window);
@@ -68,6 +68,7 @@ class Machine {
   void LoadWindow(const TileStep& step, const Window& window, const Shape& shape);
   void Gather(void* out, const Window& window, const Shape& part);
   void Write(const TileStep& step, const Held& value, const Shape& shape);
+  bool TryWriteRows(const TileStep& step, const Held& value, const Window& window, const Shape& shape);
   void Scatter(const void* elements, const Window& window, const Shape& shape);
   void Combine(const TileStep& step, const void* values, const Window& window, const Shape& shape);
 
@@ -79,7 +80,7 @@ class Machine {
   // Makes the step's value what its register holds. Of a splat, that need only be the first element.
   void Hold(const TileStep& step, Form form);
   void Splat(const TileStep& step, vm::Scalar value);
-  // The value on all of `shape`, written out in `room` if it has a lesser form.
+  // The value on all of `shape`, written out in `room` if it has a lesser form or gaps.
   static const void* Spell(const Held& value, size_t size, const Shape& shape, void* room);
   // The same, but a splat stays one.
   static Tile TileOf(const Held& value, size_t size, const Shape& shape, void* room) {

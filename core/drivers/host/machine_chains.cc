@@ -1,4 +1,6 @@
 // How the machine runs a chain on a tile.
+#include <cstring>
+
 #include "core/drivers/host/machine.h"
 
 namespace npukit::host {
@@ -18,7 +20,7 @@ void Machine::RunChain(const Chain& chain, const Shape& shape) {
     signature.AddInput(held_[input]);
   }
   for (const uint8_t sink : chain.sinks()) {
-    signature.AddSink(CanBeDirect(members[sink], shape));
+    signature.AddSink(BestDelivery(members[sink], shape));
   }
   const ChainVariant& variant = chain.VariantFor(signature);
   for (const uint8_t member : variant.hoisted) {
@@ -29,7 +31,9 @@ void Machine::RunChain(const Chain& chain, const Shape& shape) {
   for (size_t i = 0; i < variant.deliveries.size(); ++i) {
     const TileStep& sink = members[chain.sinks()[i]];
     const Delivery delivery = variant.deliveries[i];
-    if (delivery != Delivery::kDirect) {
+    if (delivery == Delivery::kDownColumns) {
+      program_.totals[sink.total].folds.columns(total(sink.total), Register(sink.out), 1, shape.inner, shape.inner);
+    } else if (delivery != Delivery::kDirect) {
       const Held value = delivery == Delivery::kNothing ? Arg(sink, 0) : Held{Register(sink.out), shape.form};
       if (sink.action == Action::kFold) {
         Fold(sink, value, shape);
@@ -38,18 +42,25 @@ void Machine::RunChain(const Chain& chain, const Shape& shape) {
       }
     } else if (sink.action == Action::kFold) {
       const size_t columns = rows_.count == 1 ? rows * program_.chain_lanes : program_.chain_lanes;
-      program_.totals[sink.total].folds.rows(total(sink.total), Register(sink.out), rows_.count, columns);
+      program_.totals[sink.total].folds.rows(total(sink.total), Register(sink.out), rows_.count, columns, columns);
     }
   }
 }
 
-bool Machine::CanBeDirect(const TileStep& sink, const Shape& shape) const {
-  if (sink.action == Action::kFold) {
-    return !layout_.by_columns && shape.inner >= kShortestSummedRow;
+Delivery Machine::BestDelivery(const TileStep& sink, const Shape& shape) const {
+  if (sink.action != Action::kFold) {
+    const int64_t* strides = layout_.strides[sink.instruction.map];
+    const Matrix target = {nullptr, DType(sink.instruction.dtype), 0,
+                           0,       strides[layout_.outer],        strides[layout_.inner]};
+    return SuitsChains(target, shape) ? Delivery::kDirect : Delivery::kToRegister;
   }
-  const int64_t* strides = layout_.strides[sink.instruction.map];
-  return SuitsChains({nullptr, DType(sink.instruction.dtype), 0, 0, strides[layout_.outer], strides[layout_.inner]},
-                     shape);
+  if (shape.inner < kShortestSummedRow) {
+    return Delivery::kToRegister;
+  }
+  if (layout_.by_columns) {
+    return shape.form == kWhole ? Delivery::kDownColumns : Delivery::kToRegister;
+  }
+  return Delivery::kDirect;
 }
 
 int64_t Machine::RunCode(const Chain& chain, const ChainVariant& variant, const Shape& shape) {
@@ -78,6 +89,9 @@ int64_t Machine::RunCode(const Chain& chain, const ChainVariant& variant, const 
     }
     if (variant.deliveries[i] == Delivery::kToRegister) {
       *next++ = {Register(sink.out), row_bytes};
+    } else if (variant.deliveries[i] == Delivery::kDownColumns) {
+      *next++ = {std::memset(Register(sink.out), 0, row_bytes), 0};
+      is_one_run = false;
     } else if (sink.action == Action::kFold) {
       *next++ = {Register(sink.out), 4 * program_.chain_lanes};
       is_one_run &= rows_.count == 1;

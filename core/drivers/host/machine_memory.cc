@@ -102,14 +102,14 @@ const uint64_t* Machine::AddressesOf(const Window& window, const Shape& part, co
 }
 
 // The address of each row, or 0 for one that is disabled. Null unless the rows are contiguous, and inside the buffer.
-const uint64_t* Machine::RowAddressesOf(const Window& window, const Shape& shape) {
-  if ((window.computed_form() & kAcross) || window.matrix.column_stride != 1 || shape.inner < kFewestColumnsOfRow ||
-      window.limit() < uint64_t(shape.inner)) {
+const uint64_t* Machine::RowAddressesOf(const Window& window, const Held& enabled, const Shape& shape) {
+  if (((window.offsets.form | enabled.form) & kAcross) || window.matrix.column_stride != 1 ||
+      shape.inner < kFewestColumnsOfRow || window.limit() < uint64_t(shape.inner)) {
     return nullptr;
   }
   auto* addresses = static_cast<uint64_t*>(Spare(0));
   FillIndex(NPUKIT_INT64, addresses, 1, shape.outer, window.origin, 0, window.matrix.row_stride);
-  const Accesses starts = {Tile::Dense(addresses), window.offsets.tile(), window.enabled.tile(), size_t(shape.outer),
+  const Accesses starts = {Tile::Dense(addresses), window.offsets.tile(), enabled.tile(), size_t(shape.outer),
                            window.limit() - shape.inner + 1};
   const auto base = uint64_t(AddressOf(window.buffer));
   return FindAddresses(addresses, starts, base, vm::SizeOf(window.matrix.dtype), 0) ? addresses : nullptr;
@@ -186,14 +186,16 @@ bool Machine::Load(const TileStep& step, const Shape& shape) {
 
 void Machine::LoadWindow(const TileStep& step, const Window& window, const Shape& shape) {
   const Matrix& whole = window.matrix;
-  const Shape part = shape.Part(Form(window.enabled.form | shape.FormOf(whole.row_stride, whole.column_stride)));
+  const Form mask = step.is_masked_later ? kSplat : window.enabled.form;
+  const Shape part = shape.Part(Form(mask | shape.FormOf(whole.row_stride, whole.column_stride)));
   if (part.form == kSplat) return Splat(step, vm::ReadElement(whole.dtype, whole.data));
   const Matrix source = whole.Submatrix(0, 0, part.outer, part.inner);
-  const bool is_masked = window.enabled.form != kSplat, is_whole = part.form == shape.form && !is_masked;
+  const bool is_masked = mask != kSplat, is_whole = part.form == shape.form && !is_masked;
   if (is_whole) LookPast(step.instruction, source);
 
   Held& value = held_[step.out] = {source.data, part.form};
-  if (is_whole && step.only_chained && !step.must_copy && SuitsChains(source, shape)) {
+  const bool takes_gaps = step.only_chained || (step.read_exactly && IsPlain(source.dtype));
+  if (is_whole && takes_gaps && !step.must_copy && SuitsChains(source, shape)) {
     value.dtype = IsPlain(source.dtype) ? NPUKIT_INT32 : source.dtype;
     value.gap = shape.form == kWhole ? source.row_stride - shape.inner : 0;
     return;
@@ -214,7 +216,8 @@ void Machine::LoadWindow(const TileStep& step, const Window& window, const Shape
 void Machine::Gather(void* out, const Window& window, const Shape& part) {
   const Matrix& source = window.matrix;
   const size_t size = vm::SizeOf(source.dtype);
-  if (const uint64_t* rows = RowAddressesOf(window, part)) return GatherRows(out, rows, part.outer, part.inner * size);
+  if (const uint64_t* rows = RowAddressesOf(window, window.enabled, part))
+    return GatherRows(out, rows, part.outer, part.inner * size);
 
   std::byte* const data = AddressOf(window.buffer);
   const auto limit = int64_t(window.limit());
@@ -243,10 +246,12 @@ void Machine::Write(const TileStep& step, const Held& value, const Shape& shape)
   const Window window = Locate(access, shape);
   const Matrix& target = window.matrix;
   if (window.disabled()) return;
+  const bool is_plain_store = access.opcode == NPUKIT_OP_STORE && target.data && window.enabled.form == kSplat;
+  if (!is_plain_store && IsPlain(target.dtype) && TryWriteRows(step, value, window, shape)) return;
   const void* values = Spell(value, ValueSize(access.dtype), shape, Register(step.out));
   if (access.opcode == NPUKIT_OP_ATOMIC) return Combine(step, values, window, shape);
 
-  if (target.data && window.enabled.form == kSplat) {
+  if (is_plain_store) {
     if (shape.count == 1 && IsPlain(target.dtype)) {
       return WithWidth(target.dtype, [&]<class T>(T*) { std::memcpy(target.data, values, sizeof(T)); });
     }
@@ -262,9 +267,21 @@ void Machine::Write(const TileStep& step, const Held& value, const Shape& shape)
   Scatter(values, window, shape);
 }
 
+// Of a plain dtype. It takes a mask that varies along the rows, and values with gaps.
+bool Machine::TryWriteRows(const TileStep& step, const Held& value, const Window& window, const Shape& shape) {
+  const bool is_masked = (window.enabled.form & kAcross) != 0;
+  const uint64_t* addresses = RowAddressesOf(window, is_masked ? Held{kTrues, kSplat} : window.enabled, shape);
+  if (!addresses) return false;
+  RowTerms terms = {value.data, size_t(shape.outer), size_t(shape.inner), shape.inner + value.gap};
+  if (value.gap == 0) terms.values = Spell(value, ValueSize(window.matrix.dtype), shape, Register(step.out));
+  if (is_masked) terms.enabled = static_cast<const int32_t*>(Spell(window.enabled, 4, shape, Spare(1)));
+  step.combiners.rows(addresses, terms);
+  return true;
+}
+
 void Machine::Scatter(const void* elements, const Window& window, const Shape& shape) {
   const size_t size = vm::SizeOf(window.matrix.dtype);
-  if (const uint64_t* rows = RowAddressesOf(window, shape)) {
+  if (const uint64_t* rows = RowAddressesOf(window, window.enabled, shape)) {
     return ScatterRows(rows, elements, shape.outer, shape.inner * size);
   }
   uint64_t nowhere;
@@ -277,9 +294,6 @@ void Machine::Scatter(const void* elements, const Window& window, const Shape& s
 
 void Machine::Combine(const TileStep& step, const void* values, const Window& window, const Shape& shape) {
   const DType dtype = window.matrix.dtype, type = vm::ValueType(dtype);
-  if (const uint64_t* rows = IsPlain(dtype) ? RowAddressesOf(window, shape) : nullptr) {
-    return step.combiners.rows(rows, values, shape.outer, shape.inner);
-  }
   uint64_t nowhere = 0;
   const uint64_t* addresses = AddressesOf(window, shape, &nowhere);
   if (IsPlain(dtype)) return step.combiners.each(addresses, values, shape.count);

@@ -93,7 +93,8 @@ class Launcher {
         machine.BeginPass(pass);
         for (const int total : pass.totals) {
           for (int64_t segment = 0; segment < segments_; ++segment) {
-            program_.totals[total].merge(machine.total(total), partial(total, group, segment), 1, machine.rows());
+            program_.totals[total].merge(machine.total(total), partial(total, group, segment), 1, machine.rows(),
+                                         lanes);
           }
         }
       }

@@ -138,10 +138,15 @@ class Scheduler {
         step.must_copy =
             (std::reduce(writes_, std::end(writes_)) > 1 && IsWritten(id)) || (!pass_ && !schedule_.passes.empty());
         step.loop = FindLoop(NPUKIT_OP_SELECT, type);
+        if (HasArg(instruction, 2) && !HasArg(instruction, 1) && ValueSize(type) == 4 && ChainLanes() > 0) {
+          step = MaskInChain(step, steps);
+        }
         break;
-      case NPUKIT_OP_ATOMIC: step.combiners = FindCombiners(npukit_combine(instruction.mode), type); [[fallthrough]];
+      case NPUKIT_OP_ATOMIC:
       case NPUKIT_OP_STORE:
         step.action = Action::kWrite;
+        step.combiners = op == NPUKIT_OP_ATOMIC ? FindCombiners(npukit_combine(instruction.mode), type)
+                                                : FindOverwriters(ValueSize(type));
         if (op == NPUKIT_OP_STORE && writes_[instruction.scope] == 1 && !vm::IsGuarded(instruction) && !steps.empty()) {
           TileStep& before = steps.back();
           // Loading a bool makes it 0 or 1, so that is no mere copy.
@@ -171,6 +176,21 @@ class Scheduler {
         step.loop = FindLoop(op, from);
     }
     value_of_[id] = Define(step, steps);
+  }
+
+  // Emits a load that leaves its mask to the step that it returns. So a chain can read the window in place.
+  TileStep MaskInChain(TileStep load, std::vector<TileStep>& steps) {
+    Instruction zero{};
+    zero.opcode = NPUKIT_OP_CONSTANT;
+    zero.dtype = vm::ValueType(load.instruction.dtype);
+    TileStep select = WithArgument(Action::kLoop, zero, load.instruction.args[2]);
+    select.instruction.opcode = NPUKIT_OP_SELECT;
+    select.from = DType(zero.dtype);
+    select.loop = load.loop;
+    load.is_masked_later = true;
+    select.instruction.args[1] = Define(load, steps);
+    select.instruction.args[2] = Define(WithArgument(Action::kConstant, zero, NPUKIT_NO_VALUE), steps);
+    return select;
   }
 
   bool IsWritten(int id) const {
@@ -239,6 +259,18 @@ class Scheduler {
   uint16_t values_ = 0;
 };
 
+bool FillsNoRegister(std::span<const TileStep> steps) {
+  const auto stays_in_place = [](const TileStep& step) {
+    if (step.members_left > 0) return !step.kept;
+    if (step.action == Action::kLoad) {
+      return !vm::IsGuarded(step.instruction) && !step.must_copy &&
+             (step.only_chained || IsPlain(step.instruction.dtype));
+    }
+    return step.action == Action::kExpand || step.action == Action::kFold;
+  };
+  return std::ranges::all_of(steps, stays_in_place);
+}
+
 }  // namespace
 
 ScheduledProgram::ScheduledProgram(const npukit_program& program)
@@ -266,6 +298,8 @@ ScheduledProgram::ScheduledProgram(const npukit_program& program)
   resident = Scheduler(code, live, total_of, true).Build();
   streaming = Scheduler(code, live, total_of, false).Build();
 
+  fills_no_register =
+      FillsNoRegister(resident.passes.empty() ? resident.final_steps : resident.passes[0].element_steps);
   const int busy_scope = resident.passes.empty() ? NPUKIT_ROW : NPUKIT_ELEMENT;
   std::vector<uint64_t> maps_of(code.size());
   for (size_t id = 0; id < code.size(); ++id) {
@@ -275,6 +309,8 @@ ScheduledProgram::ScheduledProgram(const npukit_program& program)
     for (const uint16_t arg : instruction.args) {
       if (arg != NPUKIT_NO_VALUE) maps_of[id] |= maps_of[arg];
     }
+    const bool is_gather = op == NPUKIT_OP_LOAD && HasArg(instruction, 1);
+    if (live[id] && is_gather) offset_maps.push_back(maps_of[instruction.args[1]]);
     const bool stays_in_place = vm::IsWrite(op) || (op == NPUKIT_OP_LOAD && !vm::IsGuarded(instruction));
     if (live[id] && instruction.scope == busy_scope && !stays_in_place &&
         !IsLink(instruction, ArgumentType(code, instruction))) {

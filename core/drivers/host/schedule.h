@@ -48,8 +48,11 @@ struct ScheduledProgram {
   std::vector<uint16_t> busy_maps;
   // For each instruction that runs most often and that fills a register, the maps that it depends on, as bits.
   std::vector<uint64_t> unchained_maps;
-  int cost = 0;             // Of one point, in simple instructions.
-  kit::ProgramFacts facts;  // Of the instructions that run.
+  // For each gather, the maps that its offset depends on, likewise.
+  std::vector<uint64_t> offset_maps;
+  bool fills_no_register = false;  // Its busiest steps are loads, one chain, and folds of what was loaded.
+  int cost = 0;                    // Of one point, in simple instructions.
+  kit::ProgramFacts facts;         // Of the instructions that run.
 };
 
 }  // namespace npukit::host

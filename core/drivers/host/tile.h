@@ -35,8 +35,8 @@ struct Shape {
 };
 
 // Where a register's value is: in the register, or in memory that is read in place. A splat fills a vector, and the
-// other forms are dense. Only a value that is a whole tile, and that only chains use, may have a gap after each row
-// or be stored in a narrow dtype.
+// other forms are dense. A value that is a whole tile may have a gap after each row if it is read exactly, and be
+// stored in a narrow dtype if only chains use it.
 struct Held {
   const void* data;
   Form form;
@@ -71,14 +71,15 @@ struct TileStep {
   DType from = NPUKIT_BOOL;     // The type of a loop's arguments, a SELECT's condition aside.
   uint16_t out = NPUKIT_NO_VALUE;
   uint16_t total = 0;
-  bool feeds_store = false;   // The next step only stores the result, which may go straight to memory.
-  bool must_copy = false;     // A load that a store could overwrite while its value is still needed.
-  bool read_exactly = false;  // No user of the value reads past the end of the tile.
-  bool only_chained = false;  // Every user of the value is in a chain.
-  bool kept = true;           // A link whose result is needed outside its chain.
-  uint8_t members_left = 0;   // In its chain, itself included.
+  bool feeds_store = false;      // The next step only stores the result, which may go straight to memory.
+  bool must_copy = false;        // A load that a store could overwrite while its value is still needed.
+  bool is_masked_later = false;  // A load whose value may be anything where it is disabled.
+  bool read_exactly = false;     // No user of the value reads past the end of the tile.
+  bool only_chained = false;     // Every user of the value is in a chain.
+  bool kept = true;              // A link whose result is needed outside its chain.
+  uint8_t members_left = 0;      // In its chain, itself included.
   Loop loop = nullptr;
-  Combiners combiners{};         // Of an ATOMIC on a plain dtype.
+  Combiners combiners{};         // Of a write to a plain dtype.
   const Chain* chain = nullptr;  // That begins with it.
 };
 

@@ -51,6 +51,31 @@ std::vector<int> AssignSlots(const std::vector<VectorStep>& steps) {
   return slots;
 }
 
+bool IsCondition(const VectorStep& step) {
+  return step.op == VectorOp::kCompare || step.op == VectorOp::kEqualIntegers || step.op == VectorOp::kGreaterIntegers;
+}
+
+// AVX-512 keeps the latest condition in a mask. A select that finds its own there need not test a vector, and a
+// condition that only such selects use need not become one.
+std::vector<bool> FindStepsOnMasks(const std::vector<VectorStep>& steps) {
+  std::vector<bool> is_on_mask(steps.size());
+  int latest = kNoVector;
+  for (int i = 0; i < std::ssize(steps); ++i) {
+    const VectorStep& step = steps[i];
+    const bool finds_mask = step.op == VectorOp::kSelect && step.args[0] == latest;
+    for (const int arg : std::span(step.args).subspan(finds_mask ? 1 : 0)) {
+      if (arg != kNoVector && IsCondition(steps[arg])) {
+        is_on_mask[arg] = false;
+      }
+    }
+    is_on_mask[i] = finds_mask || IsCondition(step);
+    if (IsCondition(step)) {
+      latest = i;
+    }
+  }
+  return is_on_mask;
+}
+
 // The function's arguments are rdi (the operands), rsi (the rows) and rdx (the length). rcx counts along a row.
 //
 // The main loop takes several vectors through each step side by side, as many as the registers allow. Slots that have
@@ -61,12 +86,15 @@ class Assembler : public Xbyak::CodeGenerator {
       : CodeGenerator(room.size(), room.data()),
         steps_(code.steps()),
         slots_(AssignSlots(steps_)),
+        is_on_mask_(FindStepsOnMasks(steps_)),
         is_wide_(code.has_avx512()),
-        lanes_(is_wide_ ? 16 : 8),
+        in_bytes_(is_wide_ && code.FitsBytes()),
+        vector_bytes_(is_wide_ ? 64 : 32),
+        lanes_(in_bytes_ ? vector_bytes_ : vector_bytes_ / 4),
         registers_((is_wide_ ? 32 : kTailMask) - kFirstSlot),
         slot_count_(std::max(std::ranges::max(slots_) + 1, 1)),
         copies_(int(std::bit_floor(unsigned(std::clamp(registers_ / slot_count_, 1, 4))))) {
-    const int frame = std::max(slot_count_ - registers_, 0) * lanes_ * 4;
+    const int frame = std::max(slot_count_ - registers_, 0) * vector_bytes_;
     const auto pointers = std::span(pointers_).first(std::min<size_t>(operand_count, pointers_.size()));
     for (size_t operand = 0; operand < pointers.size(); ++operand) {
       push(pointers[operand]);
@@ -101,13 +129,13 @@ class Assembler : public Xbyak::CodeGenerator {
   // Registers 0 to 2 take the arguments that have none of their own.
   static constexpr int kTemporary = 3;
   static constexpr int kFirstSlot = 4;
-  static constexpr int kTailMask = 15;  // AVX-512 has k1 for that, and k2 for conditions.
+  static constexpr int kTailMask = 15;  // AVX-512 has k1 for that, k2 to spare, and one more for each copy.
 
   Xmm Vector(int number) const { return {is_wide_ ? Xbyak::Operand::ZMM : Xbyak::Operand::YMM, number}; }
   Xmm HalfVector(int number) const { return {is_wide_ ? Xbyak::Operand::YMM : Xbyak::Operand::XMM, number}; }
   bool IsSpilled(int value) const { return slots_[value] >= registers_; }
   Xmm Home(int value, int copy) const { return Vector(kFirstSlot + slots_[value] * copies_ + copy); }
-  Xbyak::Address Spill(int value) const { return ptr[rsp + (slots_[value] - registers_) * lanes_ * 4]; }
+  Xbyak::Address Spill(int value) const { return ptr[rsp + (slots_[value] - registers_) * vector_bytes_]; }
   Xbyak::Address Constant(uint32_t bits) { return ptr[rip + constants_[bits]]; }
 
   // The first operands' rows are in registers. The others are fetched into rax for each use.
@@ -128,9 +156,9 @@ class Assembler : public Xbyak::CodeGenerator {
     mov(ecx, edx);
     and_(ecx, lanes_ - 1);
     if (is_wide_) {
-      mov(eax, -1);
-      bzhi(eax, eax, ecx);
-      kmovw(k1, eax);
+      mov(rax, -1);
+      bzhi(rax, rax, rcx);
+      kmovq(k1, rax);
     } else {
       lea(rax, ptr[rip + mask_end_]);
       neg(rcx);
@@ -218,14 +246,18 @@ class Assembler : public Xbyak::CodeGenerator {
     for (int i = 0; i < 3 && step.args[i] != kNoVector; ++i) {
       const VectorStep& source = steps_[step.args[i]];
       if (source.op == VectorOp::kConstant) {
-        vbroadcastss(Vector(i), Constant(source.immediate));
+        Broadcast(Vector(i), Constant(source.immediate));
       } else if (source.op == VectorOp::kBroadcast) {
         PointAt(source);
-        vbroadcastss(Vector(i), ptr[PointerOf(source)]);
+        Broadcast(Vector(i), ptr[PointerOf(source)]);
       } else if (IsSpilled(step.args[i])) {
         vmovups(Vector(i), Spill(step.args[i]));
       }
     }
+  }
+
+  void Broadcast(const Xmm& out, const Xbyak::Address& place) {
+    return in_bytes_ ? vpbroadcastb(out, place) : vbroadcastss(out, place);
   }
 
   Xmm Argument(const VectorStep& step, int i, int copy) const {
@@ -257,17 +289,17 @@ class Assembler : public Xbyak::CodeGenerator {
       case kThroughHalf: vcvtps2ph(HalfVector(kTemporary), a, 0); return vcvtph2ps(out, HalfVector(kTemporary));
       case kToFloat: return vcvtdq2ps(out, a);
       case kToInteger: return vcvttps2dq(out, a);
-      case kAddIntegers: return vpaddd(out, a, b);
-      case kSubtractIntegers: return vpsubd(out, a, b);
+      case kAddIntegers: return in_bytes_ ? vpaddb(out, a, b) : vpaddd(out, a, b);
+      case kSubtractIntegers: return in_bytes_ ? vpsubb(out, a, b) : vpsubd(out, a, b);
       case kMultiplyIntegers: return vpmulld(out, a, b);
-      case kMinIntegers: return vpminsd(out, a, b);
+      case kMinIntegers: return in_bytes_ ? vpminub(out, a, b) : vpminsd(out, a, b);
       case kMaxIntegers: return vpmaxsd(out, a, b);
       case kAnd: return vandps(out, a, b);
       case kOr: return vorps(out, a, b);
       case kXor: return vxorps(out, a, b);
       case kShiftLeft: return vpsllvd(out, a, b);
       case kShiftRight: return vpsravd(out, a, b);
-      default: return is_wide_ ? EmitWithMask(step, out, a, b, c) : EmitWithVector(step, out, a, b, c);
+      default: return is_wide_ ? EmitWithMask(step, copy, out, a, b, c) : EmitWithVector(step, out, a, b, c);
     }
   }
 
@@ -285,15 +317,24 @@ class Assembler : public Xbyak::CodeGenerator {
   }
 
   // The steps that have a condition, on AVX-512.
-  void EmitWithMask(const VectorStep& step, const Xmm& out, const Xmm& a, const Xmm& b, const Xmm& c) {
+  void EmitWithMask(const VectorStep& step, int copy, const Xmm& out, const Xmm& a, const Xmm& b, const Xmm& c) {
+    const Xbyak::Opmask latest(3 + copy);
+    const bool is_on_mask = is_on_mask_[&step - steps_.data()];
     switch (step.op) {
       case VectorOp::kKeepNaN: vcmpunordps(k2, a, a); return vblendmps(out | k2, b, a);
-      case VectorOp::kSelect: vptestmd(k2, a, a); return vblendmps(out | k2, c, b);
-      case VectorOp::kCompare: vcmpps(k2, a, b, uint8_t(step.immediate)); break;
-      case VectorOp::kEqualIntegers: vpcmpeqd(k2, a, b); break;
-      default: vpcmpgtd(k2, a, b);
+      case VectorOp::kSelect:
+        if (is_on_mask) {
+          return vblendmps(out | latest, c, b);
+        }
+        vptestmd(k2, a, a);
+        return vblendmps(out | k2, c, b);
+      case VectorOp::kCompare: vcmpps(latest, a, b, uint8_t(step.immediate)); break;
+      case VectorOp::kEqualIntegers: vpcmpeqd(latest, a, b); break;
+      default: vpcmpgtd(latest, a, b);
     }
-    vbroadcastss(out | k2 | T_z, Constant(1));
+    if (!is_on_mask) {
+      vbroadcastss(out | latest | T_z, Constant(1));
+    }
   }
 
   // The same on AVX2, where a condition is in the sign bits.
@@ -325,6 +366,9 @@ class Assembler : public Xbyak::CodeGenerator {
       return vmaskmovps(out, Vector(kTailMask), place);
     }
     const Xmm target = is_tail_ ? out | k1 | T_z : out;
+    if (in_bytes_) {
+      return vmovdqu8(target, place);
+    }
     switch (dtype) {
       case NPUKIT_UINT8: return vpmovzxbd(target, place);
       case NPUKIT_INT8: return vpmovsxbd(target, place);
@@ -340,7 +384,9 @@ class Assembler : public Xbyak::CodeGenerator {
     }
     const Xbyak::Address target = is_tail_ ? place | k1 : place;
     const bool is_byte = vm::SizeOf(dtype) == 1;
-    if (vm::SizeOf(dtype) == 4) {
+    if (in_bytes_) {
+      vmovdqu8(target, value);
+    } else if (vm::SizeOf(dtype) == 4) {
       vmovups(target, value);
     } else if (dtype == NPUKIT_FLOAT16) {
       vcvtps2ph(target, value, 0);
@@ -386,7 +432,10 @@ class Assembler : public Xbyak::CodeGenerator {
   const std::array<Xbyak::Reg64, 8> pointers_ = {r10, r11, rbx, rbp, r12, r13, r14, r15};
   const std::vector<VectorStep>& steps_;
   const std::vector<int> slots_;
+  const std::vector<bool> is_on_mask_;
   const bool is_wide_;
+  const bool in_bytes_;  // Its lanes have one byte each.
+  const int vector_bytes_;
   const int lanes_;
   const int registers_;  // For slots.
   const int slot_count_;

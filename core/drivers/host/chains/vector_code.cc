@@ -66,6 +66,34 @@ void VectorCode::Store(int operand, DType dtype, int value) {
   Access(VectorOp::kStore, operand, value, dtype);
 }
 
+void VectorCode::AddTo(int operand, int value) {
+  const int sum = Add(VectorOp::kAdd, Load(operand, NPUKIT_FLOAT32), value);
+  Store(operand, NPUKIT_FLOAT32, sum);
+}
+
+bool VectorCode::FitsBytes() const {
+  using enum VectorOp;
+  return std::ranges::all_of(steps_, [&](const VectorStep& step) {
+    switch (step.op) {
+      case kLoad:
+      case kStore: return vm::SizeOf(step.dtype) == 1;
+      case kMinIntegers: {  // As in loading a bool.
+        const VectorStep& byte = steps_[step.args[0]];
+        const VectorStep& limit = steps_[step.args[1]];
+        return byte.op == kLoad && byte.dtype == NPUKIT_UINT8 && limit.op == kConstant && limit.immediate <= UINT8_MAX;
+      }
+      case kConstant:
+      case kBroadcast:
+      case kAddIntegers:
+      case kSubtractIntegers:
+      case kAnd:
+      case kOr:
+      case kXor: return true;
+      default: return false;
+    }
+  });
+}
+
 int VectorCode::Add(VectorOp op, int a, int b, int c) {
   steps_.push_back({op, {a, b, c}});
   return int(steps_.size()) - 1;

@@ -72,8 +72,12 @@ class VectorCode {
   int Broadcast(int operand) { return Access(VectorOp::kBroadcast, operand); }
   int Load(int operand, vm::DType dtype);
   void Store(int operand, vm::DType dtype, int value);
+  void AddTo(int operand, int value);
   void Sum(int operand, int value) { Access(VectorOp::kSum, operand, value); }
   void Prefetch(int operand) { Access(VectorOp::kPrefetch, operand); }
+
+  // Whether it loads and stores only bytes, and no step lets the higher bits of a lane reach the lowest eight.
+  bool FitsBytes() const;
 
   const std::vector<VectorStep>& steps() const { return steps_; }
   bool has_avx512() const { return has_avx512_; }

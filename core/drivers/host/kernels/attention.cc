@@ -176,7 +176,7 @@ class Forward final : public Attention {
   void Weigh(const ValueBlock<T>& scores, ValueBlock<T>* sums, T* greatest, T* total) const {
     const auto fold = FindFolds(NPUKIT_GREATEST, type_).rows;
     double peaks[kStrip];
-    for (int64_t i = 0; i < scores.rows; ++i) fold(&(peaks[i] = greatest[i]), scores.row(i), 1, scores.columns);
+    for (int64_t i = 0; i < scores.rows; ++i) fold(&(peaks[i] = greatest[i]), scores.row(i), 1, scores.columns, 0);
     for (int64_t i = 0; i < scores.rows; ++i) {
       const T shift = peaks[i] == -INFINITY ? 0 : peaks[i];
       if (sums && peaks[i] != greatest[i]) {
@@ -296,7 +296,7 @@ class Backward final : public Attention {
     double mean[kQueries] = {};  // Of each row's gradients, by its weights.
     ReadMatrix(QueryRows(at, first_ + kLogsumexp), log_sum, at.count);
     const auto sum = FindFolds(NPUKIT_SUM, type_).rows;
-    for (int64_t i = 0; i < at.count; ++i) sum(&mean[i], out.row(i), 1, channels_);
+    for (int64_t i = 0; i < at.count; ++i) sum(&mean[i], out.row(i), 1, channels_, 0);
 
     for (int64_t key = 0; key < VisibleKeys(at); key += kKeys) {
       const Matrix keys = KeyRows(at, first_ + kKey, key, std::min(kKeys, VisibleKeys(at) - key));
@@ -312,7 +312,7 @@ class Backward final : public Attention {
       grad.AddProduct(grad_out.matrix(), KeyRows(at, first_ + kValue, key, grad.columns).Transposed());
       grad.Set(NPUKIT_OP_MUL, grad, kept);
       for (int64_t i = 0; i < at.count; ++i) {
-        if (whole) sum(&(mean[i] = 0), grad.row(i), 1, grad.columns);
+        if (whole) sum(&(mean[i] = 0), grad.row(i), 1, grad.columns, 0);
         weights.UpdateRow(i, NPUKIT_OP_MUL, Constant<T>(mean[i]));
       }
       grad.Set(NPUKIT_OP_SUB, grad, weights);

@@ -3,9 +3,9 @@
 // kernel. It chooses the layouts, and operands are reordered through the workspace.
 #include <numeric>
 
+#include "core/drivers/host/kernels/deep_product.h"
 #include "core/drivers/host/kernels/direct_convolution.h"
 #include "core/drivers/host/kernels/matrix_unit.h"
-#include "core/drivers/host/kernels/product.h"
 
 namespace npukit::host {
 namespace {
@@ -65,6 +65,7 @@ class Convolution final : public Plan {
       return tiling_->Run(pool, [product = AsProduct(launch.buffers, windows)](int64_t) -> auto& { return product; });
     }
     std::byte* workspace = AddressOf(launch.workspace);
+    if (deep_) return deep_->Run(pool, AsProduct(launch.buffers, {}), workspace);
     if (direct_) {
       const auto [output, input, weight] = kPlaces[int(direction_)];
       const auto address = [&](int i) { return Has(i) ? AddressOf(launch.buffers[i]) : nullptr; };
@@ -110,7 +111,12 @@ class Convolution final : public Plan {
     if (has_epilogue) CheckEpilogue();
     const bool is_double = dtype == NPUKIT_FLOAT64;
     if (groups == 1 && !is_double && !HasMatrixUnit(dtype) && IsProduct(operands[output], operands[input], filter)) {
-      tiling_.emplace(AsProduct(nullptr, windows_), 1, pool.threads());
+      const Product shape = AsProduct(nullptr, windows_);
+      if (direction_ == Direction::kBackwardWeight && DeepProduct::Suits(shape)) {
+        workspace_size = deep_.emplace(shape, pool.threads()).workspace_size();
+      } else {
+        tiling_.emplace(shape, 1, pool.threads());
+      }
       return;
     }
     DeclineUnless(!has_epilogue, "only a matrix product has an epilogue");
@@ -275,6 +281,7 @@ class Convolution final : public Plan {
   const npukit_epilogue epilogue_;
   std::optional<Windows> windows_;
   std::optional<Tiling> tiling_;
+  std::optional<DeepProduct> deep_;
   std::unique_ptr<DirectConvolution> direct_;
   dnnl::primitive primitive_;
   Layout given_[4], chosen_[4], reorder_scratchpads_[4], scratchpad_;

@@ -1,6 +1,6 @@
 // Matmul: chooses among panels, the matrix unit, and plain blocks for doubles and for a few rows.
+#include "core/drivers/host/kernels/deep_product.h"
 #include "core/drivers/host/kernels/matrix_unit.h"
-#include "core/drivers/host/kernels/product.h"
 #include "core/drivers/host/kernels/small_matmul.h"
 
 namespace npukit::host {
@@ -33,10 +33,16 @@ class Matmul final : public Plan {
     ChooseBlock(shape.right.first);
     if (rows_ <= kThinRows || dtype == NPUKIT_FLOAT64) return;
     on_unit_ = HasMatrixUnit(dtype) && double(rows_) * columns_ * depth_ >= kLeastForMatrixUnit && Compile(shape);
-    if (!on_unit_) tiling_.emplace(shape, batches_, threads);
+    if (on_unit_) return;
+    if (batches_ == 1 && DeepProduct::Suits(shape)) {
+      workspace_size = deep_.emplace(shape, threads).workspace_size();
+    } else {
+      tiling_.emplace(shape, batches_, threads);
+    }
   }
 
   void Run(Pool& pool, const npukit_kernel_launch& launch) const override {
+    if (deep_) return deep_->Run(pool, Slice(launch.buffers, 0), AddressOf(launch.workspace));
     if (tiling_) return tiling_->Run(pool, [&](int64_t batch) { return Slice(launch.buffers, batch); });
     const int64_t across = CeilDiv(columns_, width_), blocks = CeilDiv(rows_, height_) * across;
     const int64_t total = batches_ * blocks, each = std::clamp<int64_t>(32768 * total / cost, 1, total);
@@ -106,6 +112,7 @@ class Matmul final : public Plan {
   int64_t rows_, columns_, depth_, height_, width_;
   bool transposed_, on_unit_ = false;
   std::optional<Tiling> tiling_;
+  std::optional<DeepProduct> deep_;
   std::optional<UnitProduct> units_[4];
 };
 

@@ -14,6 +14,8 @@ constexpr int64_t kTallestTile = 516, kWidestTile = 512;
 constexpr int64_t kTilesForThread = 4;
 constexpr double kLeastChunk = 1 << 19;  // Multiplications that outweigh sharing them.
 constexpr int64_t kLine = 64;
+// A tile with no more rows reads a panel too few times to repay packing it.
+constexpr int64_t kFewRows = 48;
 
 bool RunsAlongRows(const Matrix& matrix) { return matrix.column_stride == 1 || matrix.columns == 1; }
 
@@ -40,6 +42,14 @@ const void* PackRight(const Product& p, const Region& panel, bool pairs) {
         pairs ? PackPairs(part, words + column) : ReadMatrix(part, words + row * kPanelWidth + column, kPanelWidth);
       });
   return words;
+}
+
+// Its data is null unless the inner loop can read it, and its rows spread over the cache's sets.
+Matrix RightInPlace(const Product& p, const Region& panel) {
+  if (p.windows || !IsPlain(p.right.first.dtype) || panel.width % kLanes != 0) return {};
+  const Matrix whole = p.right.Whole(panel.row, panel.column, panel.height, panel.width);
+  const bool spreads = whole.row_stride % kLanes == 0 && whole.row_stride % (8 * kPanelWidth) != 0;
+  return whole.column_stride == 1 && spreads ? whole : Matrix{};
 }
 
 // In place if the inner loop can read it there.
@@ -214,22 +224,26 @@ void Tiling::RunTile(const Product& p, const Region& tile, const Product& next_p
   const bool is_final =
       p.alpha == 1 && p.epilogue != NPUKIT_EPILOGUE_GELU && (has_bias || !p.bias.rows) && IsPlain(p.out.first.dtype);
 
-  for (int64_t k = 0; k < depth; k += panel_depth_) {
-    const int64_t steps = std::min(panel_depth_, depth - k), rest = depth - k - steps;
+  for (int64_t done = 0; done < depth; done += panel_depth_) {
+    const int64_t k = p.first_step + done, steps = std::min(panel_depth_, depth - done), rest = depth - done - steps;
     const Matrix left = PackLeft(p.left, {tile.row, k, tile.height, steps}, pairs_);
     for (int64_t column = tile.column; column < end; column += kPanelWidth) {
       const int64_t width = std::min(kPanelWidth, end - column), beyond = end - column - width;
-      PanelProduct panel = {left, PackRight(p, {k, column, steps, width}, pairs_),
-                            p.windows ? kUnfoldedPitch : kPanelWidth, width};
+      const Region block = {k, column, steps, width};
+      const Matrix right = tile.height <= kFewRows ? RightInPlace(p, block) : Matrix{};
+      PanelProduct panel = {left, right.data, right.row_stride, width};
+      if (!right.data) panel.b = PackRight(p, block, pairs_), panel.b_pitch = p.windows ? kUnfoldedPitch : kPanelWidth;
       if (beyond) {
         panel.ahead = LinesOf(p, {k, column + width, steps, std::min(kPanelWidth, beyond)});
       } else if (rest) {
         const int64_t first_width = std::min(kPanelWidth, tile.width);
         panel.ahead = LinesOf(p, {k + steps, tile.column, std::min(panel_depth_, rest), first_width});
       } else if (next.width) {
-        panel.ahead = LinesOf(next_product, {0, next.column, panel_depth_, std::min(kPanelWidth, next.width)});
+        const int64_t first_steps = std::min(panel_depth_, next_product.depth());
+        const int64_t first_width = std::min(kPanelWidth, next.width);
+        panel.ahead = LinesOf(next_product, {next_product.first_step, next.column, first_steps, first_width});
       }
-      panel.adds = k > 0, panel.by_column = by_column;
+      panel.adds = done > 0, panel.by_column = by_column;
       if (bias && !rest) panel.bias = bias + by_column * (column - tile.column);
       if (scale && !rest) panel.scale = scale + by_column * (column - tile.column);
 

@@ -47,10 +47,12 @@ struct Product {
   Matrix scale{};
   Pieces addend{};
   const Windows* windows = nullptr;  // Stands for `right`.
+  // The columns of `left` that count.
+  int64_t first_step = 0, most_steps = INT64_MAX;
 
   int64_t rows() const { return out.rows(); }
   int64_t columns() const { return out.columns(); }
-  int64_t depth() const { return left.columns(); }
+  int64_t depth() const { return std::min(left.columns() - first_step, most_steps); }
   Product Transposed() const;
 
   // Takes the sums of the block at that place to `out`, and spoils them.

@@ -85,7 +85,7 @@ class LongSums final : public Narrow {
     for (int64_t batch = 0; batch < batches_; ++batch) {
       double* totals = partials + batch * parts_ * size_;
       if (parts_ > 1) {
-        FindFolds(NPUKIT_SUM, NPUKIT_FLOAT64).columns(totals, totals + size_, parts_ - 1, size_);
+        FindFolds(NPUKIT_SUM, NPUKIT_FLOAT64).columns(totals, totals + size_, parts_ - 1, size_, size_);
       }
       float result[kTallestResult * kWidestResult];
       std::copy_n(totals, size_, result);
@@ -107,7 +107,7 @@ class LongSums final : public Narrow {
       slab.b = whole.b.Submatrix(k, 0, slab.a.columns, columns_);
       slab.c = {reinterpret_cast<std::byte*>(sums), NPUKIT_FLOAT32, rows_, columns_, columns_, 1};
       MultiplySmall(slab);
-      add(totals, sums, 1, size_);
+      add(totals, sums, 1, size_, size_);
     }
   }
 

@@ -6,6 +6,7 @@
 #include <bit>
 #include <cmath>
 
+#include "core/drivers/host/kernels/block.h"
 #include "core/drivers/host/kernels/plan.h"
 
 namespace npukit::host {
@@ -122,6 +123,32 @@ class RowSorter {
   int index_bits_;
 };
 
+// The first `kept` of a long row lie in the `kept` blocks whose own first elements come first, or in the ragged end.
+// Returns false, having done nothing, where that would save little, or where a NaN hides a block's least element.
+template <class T>
+bool TrySelectByBlocks(const T* values, Words words, int64_t kept, bool descending) {
+  constexpr int64_t kBlock = 32;
+  const int64_t length = std::ssize(words), blocks = length / kBlock;
+  if (blocks < 4 * kept) return false;
+  using Extreme = std::conditional_t<std::is_same_v<T, float>, double, T>;
+  constexpr DType kType = !std::is_integral_v<T> ? kTypeOf<T> : sizeof(T) == 8 ? NPUKIT_INT64 : NPUKIT_INT32;
+  const npukit_combine combine = descending ? NPUKIT_GREATEST : NPUKIT_LEAST;
+  const vm::Scalar identity = vm::Identity(combine, TotalType(kType));
+  std::vector<Extreme> extremes(blocks, std::is_integral_v<T> ? Extreme(identity.i) : Extreme(identity.f64));
+  FindFolds(combine, kType).rows(extremes.data(), values, blocks, kBlock, kBlock);
+  if (!descending && std::ranges::any_of(extremes, [](Extreme x) { return x != x; })) return false;
+
+  const RowSorter<Extreme> of_blocks(nullptr, extremes.data(), blocks, descending);
+  of_blocks.Order(words.first(blocks), kept, [](size_t i) { return i; });
+  std::vector<int64_t> starts;
+  for (const uint64_t word : words.first(kept)) starts.push_back(of_blocks.IndexOf(word) * kBlock);
+  starts.push_back(blocks * kBlock);
+  RowSorter<T>(nullptr, values, length, descending)
+      .Order(words.first(kept * kBlock + length % kBlock), kept,
+             [&](size_t i) { return starts[i / kBlock] + i % kBlock; });
+  return true;
+}
+
 class Sort final : public Plan {
  public:
   Sort(const kit::Parsed<kernels::Sort>& request, int threads)
@@ -185,7 +212,8 @@ class Sort final : public Plan {
       const RowSorter<T> sorter(pool, source, length_, descending_);
       uint64_t* const order = words + row * length_;
       T* const sorted = values + row * kept_;
-      sorter.Order({order, size_t(length_)}, kept_, [](size_t i) { return i; });
+      const Words all(order, length_);
+      if (!TrySelectByBlocks(source, all, kept_, descending_)) sorter.Order(all, kept_, [](size_t i) { return i; });
       ForEachPiece(pool, kept_, [=](int64_t begin, int64_t end) {
         for (int64_t i = begin; i < end; ++i) sorted[i] = source[order[i] = sorter.IndexOf(order[i])];
       });

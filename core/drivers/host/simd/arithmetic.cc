@@ -111,16 +111,15 @@ void Select(void* out, const Tile* args, size_t count) {
   }
 }
 
-// Each lane runs a whole block. Words sit in the low halves of 64-bit lanes, whose high halves MulEven ignores.
-void Philox(void* out, const Tile* args, size_t count) {
-  const hn::ScalableTag<uint64_t> d;
-  const hn::Repartition<uint32_t, decltype(d)> halves;
-  const hn::Rebind<uint32_t, decltype(d)> words;
-  for (size_t i = 0; i < count; i += hn::Lanes(d)) {
-    const auto index = Get(d, args[2], i);
-    auto key0 = Get(d, args[0], i), key1 = hn::ShiftRight<32>(key0);
-    auto w0 = Get(d, args[1], i), w1 = hn::ShiftRight<32>(w0);
-    auto w2 = hn::ShiftRight<2>(index), w3 = hn::ShiftRight<34>(index);
+using Longs = hn::ScalableTag<uint64_t>;
+
+// A block in each lane. Words sit in the low halves of 64-bit lanes, whose high halves MulEven ignores.
+struct PhiloxBlocks {
+  HWY_INLINE PhiloxBlocks(hn::Vec<Longs> seed, hn::Vec<Longs> offset, hn::Vec<Longs> number)
+      : w0(offset), w1(hn::ShiftRight<32>(offset)), w2(number), w3(hn::ShiftRight<32>(number)) {
+    const Longs d;
+    const hn::Repartition<uint32_t, Longs> halves;
+    auto key0 = seed, key1 = hn::ShiftRight<32>(seed);
 #pragma GCC unroll 10
     for (int round = 0; round < 10; ++round) {
       const auto left = hn::MulEven(hn::BitCast(halves, w0), hn::Set(halves, 0xD2511F53));
@@ -132,9 +131,47 @@ void Philox(void* out, const Tile* args, size_t count) {
       key0 = hn::Add(key0, hn::Set(d, 0x9E3779B9));
       key1 = hn::Add(key1, hn::Set(d, 0xBB67AE85));
     }
+  }
+
+  hn::Vec<Longs> w0, w1, w2, w3;
+};
+
+// Whether the four vectors of indices from `i` on name the words of whole blocks, in order.
+HWY_INLINE bool AreWholeBlocks(Tile indices, size_t i) {
+  const Longs d;
+  const uint64_t first = indices.at<uint64_t>(i) & ~uint64_t{3};
+  auto differences = hn::Zero(d);
+  for (size_t j = 0; j < 4 * hn::Lanes(d); j += hn::Lanes(d)) {
+    differences = hn::Or(differences, hn::Xor(Get(d, indices, i + j), hn::Iota(d, first + j)));
+  }
+  return hn::AllTrue(d, hn::Eq(differences, hn::Zero(d))) && first < ~uint64_t{0} - 4 * hn::Lanes(d);
+}
+
+void Philox(void* out, const Tile* args, size_t count) {
+  const Longs d;
+  const hn::Rebind<uint32_t, Longs> words;
+  const Tile seeds = args[0], offsets = args[1], indices = args[2];
+  const bool shares_blocks = seeds.is_splat() && offsets.is_splat();
+  for (size_t i = 0; i < count;) {
+    uint32_t* target = static_cast<uint32_t*>(out) + i;
+    if (shares_blocks && i + 4 * hn::Lanes(d) <= count && AreWholeBlocks(indices, i)) {
+      const PhiloxBlocks blocks(Get(d, seeds, i), Get(d, offsets, i), hn::Iota(d, indices.at<uint64_t>(i) / 4));
+      const auto low_halves = hn::Set(d, UINT32_MAX);
+      const auto first = hn::OrAnd(hn::ShiftLeft<32>(blocks.w1), blocks.w0, low_halves);
+      const auto second = hn::OrAnd(hn::ShiftLeft<32>(blocks.w3), blocks.w2, low_halves);
+      const hn::Repartition<uint32_t, Longs> halves;
+      hn::StoreU(hn::BitCast(halves, hn::InterleaveWholeLower(d, first, second)), halves, target);
+      hn::StoreU(hn::BitCast(halves, hn::InterleaveWholeUpper(d, first, second)), halves, target + hn::Lanes(halves));
+      i += 4 * hn::Lanes(d);
+      continue;
+    }
+    const auto index = Get(d, indices, i);
+    const PhiloxBlocks blocks(Get(d, seeds, i), Get(d, offsets, i), hn::ShiftRight<2>(index));
     const auto odd = hn::TestBit(index, hn::Set(d, 1)), upper = hn::TestBit(index, hn::Set(d, 2));
-    const auto word = hn::IfThenElse(upper, hn::IfThenElse(odd, w3, w2), hn::IfThenElse(odd, w1, w0));
-    hn::StoreU(hn::TruncateTo(words, word), words, static_cast<uint32_t*>(out) + i);
+    const auto word =
+        hn::IfThenElse(upper, hn::IfThenElse(odd, blocks.w3, blocks.w2), hn::IfThenElse(odd, blocks.w1, blocks.w0));
+    hn::StoreU(hn::TruncateTo(words, word), words, target);
+    i += hn::Lanes(d);
   }
 }
 

@@ -31,6 +31,37 @@ HWY_INLINE void FetchAhead(const T* x, size_t count) {
   }
 }
 
+// The CPU's own minimum and maximum, which may lose a NaN.
+NPUKIT_VECTOR_OP(BareMinOp, hn::Min(a, b));
+NPUKIT_VECTOR_OP(BareMaxOp, hn::Max(a, b));
+template <class Op>
+using Bare = std::conditional_t<std::is_same_v<Op, MinOp>, BareMinOp,
+                                std::conditional_t<std::is_same_v<Op, MaxOp>, BareMaxOp, Op>>;
+
+// Of four vectors at a time, in four chains that hide the latency. `count` is a multiple of those.
+template <class Op, class D>
+HWY_INLINE hn::Vec<D> CombineQuads(D d, const hn::TFromD<D>* x, size_t count) {
+  constexpr bool kWatchesNaN = hwy::IsFloat<hn::TFromD<D>>() && !std::is_same_v<Bare<Op>, Op>;
+  const size_t lanes = hn::Lanes(d);
+  auto v0 = hn::LoadU(d, x), v1 = hn::LoadU(d, x + lanes);
+  auto v2 = hn::LoadU(d, x + 2 * lanes), v3 = hn::LoadU(d, x + 3 * lanes);
+  auto has_nan = hn::MaskFalse(d);
+  if constexpr (kWatchesNaN) has_nan = hn::Or(hn::IsEitherNaN(v0, v1), hn::IsEitherNaN(v2, v3));
+  for (size_t i = 4 * lanes; i < count; i += 4 * lanes) {
+    FetchAhead(x + i, 4 * lanes);
+    const auto x0 = hn::LoadU(d, x + i), x1 = hn::LoadU(d, x + i + lanes);
+    const auto x2 = hn::LoadU(d, x + i + 2 * lanes), x3 = hn::LoadU(d, x + i + 3 * lanes);
+    if constexpr (kWatchesNaN) has_nan = hn::Or(has_nan, hn::Or(hn::IsEitherNaN(x0, x1), hn::IsEitherNaN(x2, x3)));
+    v0 = Bare<Op>::Apply(d, v0, x0);
+    v1 = Bare<Op>::Apply(d, v1, x1);
+    v2 = Bare<Op>::Apply(d, v2, x2);
+    v3 = Bare<Op>::Apply(d, v3, x3);
+  }
+  const auto all = Bare<Op>::Apply(d, Bare<Op>::Apply(d, v0, v1), Bare<Op>::Apply(d, v2, v3));
+  if constexpr (kWatchesNaN) return hn::IfThenElse(has_nan, hn::NaN(d), all);
+  return all;
+}
+
 template <class T, class Op>
 HWY_INLINE T CombineRow(const T* x, size_t count) {
   const hn::ScalableTag<T> d;
@@ -40,19 +71,8 @@ HWY_INLINE T CombineRow(const T* x, size_t count) {
     for (size_t i = 1; i < count; ++i) total = Combine<Op>(total, x[i]);
     return total;
   }
-  auto v0 = hn::LoadU(d, x);
-  size_t i = lanes;
-  if (count >= 4 * lanes) {  // Four chains hide the latency.
-    auto v1 = hn::LoadU(d, x + lanes), v2 = hn::LoadU(d, x + 2 * lanes), v3 = hn::LoadU(d, x + 3 * lanes);
-    for (i = 4 * lanes; i + 4 * lanes <= count; i += 4 * lanes) {
-      FetchAhead(x + i, 4 * lanes);
-      v0 = Op::Apply(d, v0, hn::LoadU(d, x + i));
-      v1 = Op::Apply(d, v1, hn::LoadU(d, x + i + lanes));
-      v2 = Op::Apply(d, v2, hn::LoadU(d, x + i + 2 * lanes));
-      v3 = Op::Apply(d, v3, hn::LoadU(d, x + i + 3 * lanes));
-    }
-    v0 = Op::Apply(d, Op::Apply(d, v0, v1), Op::Apply(d, v2, v3));
-  }
+  size_t i = count < 4 * lanes ? lanes : count - count % (4 * lanes);
+  auto v0 = count < 4 * lanes ? hn::LoadU(d, x) : CombineQuads<Op>(d, x, i);
   for (; i + lanes <= count; i += lanes) v0 = Op::Apply(d, v0, hn::LoadU(d, x + i));
   if (i < count) {  // The last vector overlaps the one before.
     v0 = hn::IfThenElse(hn::FirstN(d, lanes - (count - i)), v0, Op::Apply(d, v0, hn::LoadU(d, x + count - lanes)));
@@ -61,26 +81,28 @@ HWY_INLINE T CombineRow(const T* x, size_t count) {
 }
 
 template <class T, class Op>
-void FoldRows(void* totals, const void* values, size_t rows, size_t columns) {
-  for (size_t row = 0; row < rows; ++row) {
+void FoldRows(void* totals, const void* values, size_t rows, size_t columns, int64_t pitch) {
+  const T* x = static_cast<const T*>(values);
+  for (size_t row = 0; row < rows; ++row, x += pitch) {
     Total<T>& total = static_cast<Total<T>*>(totals)[row];
-    total = Combine<Op, Total<T>>(total, CombineRow<T, Op>(static_cast<const T*>(values) + row * columns, columns));
+    total = Combine<Op, Total<T>>(total, CombineRow<T, Op>(x, columns));
   }
 }
 
 template <class T, class Op>
-void FoldColumns(void* totals, const void* values, size_t rows, size_t columns) {
+void FoldColumns(void* totals, const void* values, size_t rows, size_t columns, int64_t pitch) {
   const hn::ScalableTag<T> d;
   const hn::ScalableTag<Total<T>> wide;
   for (size_t i = 0; i < columns; i += hn::Lanes(d)) {
     const T* x = static_cast<const T*>(values) + i;
     Total<T>* total = static_cast<Total<T>*>(totals) + i;
-    // Lanes past the last column hold the next row, but past the last row there may be no memory.
-    const T* last = x + (rows - 1) * columns;
-    for (size_t row = 0; row < rows; ++row) __builtin_prefetch(last + (row + 1) * columns, 0, 2);
-    auto v = i + hn::Lanes(d) <= columns ? hn::LoadU(d, last) : hn::LoadN(d, last, columns - i);
-    for (; x + hn::Lanes(d) <= last; x += columns) v = Op::Apply(d, v, hn::LoadU(d, x));
-    for (; x < last; x += columns) v = Op::Apply(d, v, hn::LoadN(d, x, columns - i));
+    const bool is_whole = i + hn::Lanes(d) <= columns;
+    const auto load = [&](int64_t row) HWY_ATTR __attribute__((always_inline)) {
+      __builtin_prefetch(x + (row + int64_t(rows)) * pitch, 0, 2);
+      return is_whole ? hn::LoadU(d, x + row * pitch) : hn::LoadN(d, x + row * pitch, columns - i);
+    };
+    auto v = load(0);
+    for (size_t row = 1; row < rows; ++row) v = Op::Apply(d, v, load(row));
     if constexpr (std::is_same_v<T, float>) {
       hn::StoreU(Op::Apply(wide, hn::LoadU(wide, total), hn::PromoteLowerTo(wide, v)), wide, total);
       total += hn::Lanes(wide);
@@ -89,6 +111,46 @@ void FoldColumns(void* totals, const void* values, size_t rows, size_t columns) 
       hn::StoreU(Op::Apply(d, hn::LoadU(d, total), v), d, total);
     }
   }
+}
+
+// Each lane is combined with all before it.
+template <class Op, size_t kReach = 1, class D>
+HWY_INLINE hn::Vec<D> ScanLanes(D d, hn::Vec<D> v) {
+  if constexpr (kReach >= hn::MaxLanes(D())) {
+    return v;
+  } else {
+    const auto combined = Op::Apply(d, hn::SlideUpLanes(d, v, kReach), v);
+    return ScanLanes<Op, 2 * kReach>(d, hn::IfThenElse(hn::FirstN(d, kReach), v, combined));
+  }
+}
+
+// Returns the total.
+template <class T, class Op>
+HWY_INLINE Total<T> ScanRow(T* result, const T* x, size_t count, Total<T> running) {
+  constexpr bool kRounds = hwy::IsFloat<T>() && std::is_same_v<Bare<Op>, Op>;
+  constexpr bool kWidens = std::is_same_v<T, float> && std::is_same_v<Op, AddOp>;
+  size_t i = 0;
+  // Regrouping what rounds could make a sum of positive terms fall. Floats have the spare digits of a double.
+  if constexpr (!kRounds || kWidens) {
+    using Lane = std::conditional_t<kWidens, double, T>;
+    const hn::ScalableTag<Lane> d;
+    const hn::Rebind<T, decltype(d)> stored;
+    auto carry = hn::Set(d, Lane(running));
+    for (; i + hn::Lanes(d) <= count; i += hn::Lanes(d)) {
+      hn::Vec<decltype(d)> v;
+      if constexpr (kWidens) {
+        v = ScanLanes<Op>(d, hn::PromoteTo(d, hn::LoadU(stored, x + i)));
+        hn::StoreU(hn::DemoteTo(stored, Op::Apply(d, carry, v)), stored, result + i);
+      } else {
+        v = ScanLanes<Op>(d, hn::LoadU(d, x + i));
+        hn::StoreU(Op::Apply(d, carry, v), d, result + i);
+      }
+      carry = Op::Apply(d, carry, hn::BroadcastLane<hn::MaxLanes(d) - 1>(v));
+      running = hn::GetLane(carry);
+    }
+  }
+  for (; i < count; ++i) result[i] = T(running = Combine<Op, Total<T>>(running, x[i]));
+  return running;
 }
 
 template <class T, class Op>
@@ -114,9 +176,7 @@ void Scan(void* out, void* totals, const void* values, size_t rows, size_t colum
         }
       }
     } else {
-      Total<T> running = total[row];
-      for (size_t i = 0; i < columns; ++i) result[i] = T(running = Combine<Op, Total<T>>(running, x[i]));
-      total[row] = running;
+      total[row] = ScanRow<T, Op>(result, x, columns, total[row]);
     }
   }
 }

@@ -1,4 +1,4 @@
-// The matrix products that panels are not for: doubles, and a few rows.
+// The matrix products that panels are not for: doubles, a few rows, and a sparse row.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "core/drivers/host/simd/products.cc"
 #include <hwy/foreach_target.h>
@@ -73,27 +73,46 @@ HWY_INLINE hn::Vec<Floats> LoadFloats(const T* source, size_t count) {
   }
 }
 
-// Adds the dot product of `a` with each of kLines lines of `b` to `c`.
-template <int kLines, class T>
-HWY_INLINE void AddDots(const float* a, const T* b, int64_t line, int64_t depth, float* c) {
+// Adds the dot product of each of kRows rows of `a` with each of kLines lines of `b` to `c`.
+template <int kRows, int kLines, class T>
+void AddDots(const float* a, int64_t a_row, const T* b, int64_t line, int64_t depth, float* c, int64_t pitch) {
   const Floats d;
   const int64_t lanes = hn::Lanes(d);
-  hn::Vec<Floats> sums[kLines];
-#pragma GCC unroll 8
-  for (auto& sum : sums) sum = hn::Zero(d);
-  int64_t k = 0;
-  for (; k + lanes <= depth; k += lanes) {
-    const auto x = hn::LoadU(d, a + k);
-#pragma GCC unroll 8
+  hn::Vec<Floats> sums[kRows][kLines];
+#pragma GCC unroll 16
+  for (int n = 0; n < kRows * kLines; ++n) sums[n / kLines][n % kLines] = hn::Zero(d);
+  const auto advance = [&](int64_t k, auto... count) HWY_ATTR __attribute__((always_inline)) {
+    hn::Vec<Floats> left[kRows];
+#pragma GCC unroll 4
+    for (int row = 0; row < kRows; ++row) left[row] = LoadFloats(a + row * a_row + k, count...);
+#pragma GCC unroll 4
     for (int i = 0; i < kLines; ++i) {
       __builtin_prefetch(b + (i + kLines) * line + k);
-      sums[i] = hn::MulAdd(x, LoadFloats(b + i * line + k), sums[i]);
+      const auto right = LoadFloats(b + i * line + k, count...);
+#pragma GCC unroll 4
+      for (int row = 0; row < kRows; ++row) sums[row][i] = hn::MulAdd(left[row], right, sums[row][i]);
     }
+  };
+  int64_t k = 0;
+  for (; k + lanes <= depth; k += lanes) advance(k);
+  if (k < depth) advance(k, depth - k);
+#pragma GCC unroll 16
+  for (int n = 0; n < kRows * kLines; ++n) {
+    c[n / kLines * pitch + n % kLines] += hn::ReduceSum(d, sums[n / kLines][n % kLines]);
   }
-#pragma GCC unroll 8
-  for (int i = 0; i < kLines; ++i) {
-    if (k < depth) sums[i] = hn::MulAdd(LoadFloats(a + k, depth - k), LoadFloats(b + i * line + k, depth - k), sums[i]);
-    c[i] += hn::ReduceSum(d, sums[i]);
+}
+
+// Several rows share each load of `b`.
+template <int kLines, class T>
+HWY_INLINE void AddAllDots(const Matrix& a, const T* b, int64_t line, float* c, int64_t pitch) {
+  constexpr int kMostRows = kLines == 1 ? 1 : kVectors;
+  static constexpr decltype(&AddDots<1, kLines, T>) kBlocks[] = {
+      AddDots<1, kLines, T>, AddDots<std::min(2, kMostRows), kLines, T>, AddDots<std::min(3, kMostRows), kLines, T>,
+      AddDots<kMostRows, kLines, T>};
+  for (int64_t row = 0; row < a.rows; row += kMostRows) {
+    const float* x = reinterpret_cast<const float*>(a.data) + row * a.row_stride;
+    kBlocks[std::min<int64_t>(a.rows - row, kMostRows) - 1](x, a.row_stride, b, line, a.columns, c + row * pitch,
+                                                            pitch);
   }
 }
 
@@ -128,14 +147,11 @@ void AddTypedThinProduct(const Matrix& a, const Matrix& b, float* c, int64_t pit
   for (int64_t i = 0; i < lines;) {
     const T* source = reinterpret_cast<const T*>(b.data) + i * line;
     const bool group = i + kGroup <= lines;
-    for (int64_t row = 0; row < a.rows; ++row) {
+    if (dots) group ? AddAllDots<kGroup>(a, source, line, c + i, pitch) : AddAllDots<1>(a, source, line, c + i, pitch);
+    for (int64_t row = 0; !dots && row < a.rows; ++row) {
       const float* x = reinterpret_cast<const float*>(a.data) + row * a.row_stride;
       float* y = c + row * pitch;
-      if (dots) {
-        group ? AddDots<kGroup>(x, source, line, b.rows, y + i) : AddDots<1>(x, source, line, b.rows, y + i);
-      } else {
-        group ? AddLines<kGroup>(x + i, source, line, b.columns, y) : AddLines<1>(x + i, source, line, b.columns, y);
-      }
+      group ? AddLines<kGroup>(x + i, source, line, b.columns, y) : AddLines<1>(x + i, source, line, b.columns, y);
     }
     i += group ? kGroup : 1;
   }
@@ -147,6 +163,36 @@ void AddThinProduct(const Matrix& a, const Matrix& b, float* c, int64_t pitch) {
   AddTypedThinProduct<float>(a, b, c, pitch);
 }
 
+template <class T>
+void AddTypedSparseProduct(const SparseRow& a, const Matrix& b, float* c) {
+  constexpr size_t kRowsAhead = 16;
+  const Floats d;
+  const int64_t lanes = hn::Lanes(d), columns = b.columns;
+  const int64_t fetched = std::min<int64_t>(columns, 512 / sizeof(T));
+  const auto row_at = [&](size_t i) -> const T* {
+    const bool exists = i < a.positions.size() && uint64_t(a.positions[i]) < uint64_t(b.rows);
+    return exists ? reinterpret_cast<const T*>(b.data) + a.positions[i] * b.row_stride : nullptr;
+  };
+  for (int64_t i = 0; i < a.count; ++i) {
+    const T* ahead = row_at(i + kRowsAhead);
+    for (int64_t j = 0; ahead && j < fetched; j += Lookahead::kLine / sizeof(T)) __builtin_prefetch(ahead + j, 0, 2);
+    const T* row = row_at(i);
+    if (!row) continue;
+    const auto factor = hn::Set(d, a.factors ? a.factors[i] : 1);
+    int64_t j = 0;
+    for (; j + lanes <= columns; j += lanes) {
+      hn::StoreU(hn::MulAdd(factor, LoadFloats(row + j), hn::LoadU(d, c + j)), d, c + j);
+    }
+    if (j < columns) hn::StoreU(hn::MulAdd(factor, LoadFloats(row + j, columns - j), hn::LoadU(d, c + j)), d, c + j);
+  }
+}
+
+void AddSparseProduct(const SparseRow& a, const Matrix& b, float* c) {
+  if (b.dtype == NPUKIT_FLOAT16) return AddTypedSparseProduct<hwy::float16_t>(a, b, c);
+  if (b.dtype == NPUKIT_BFLOAT16) return AddTypedSparseProduct<hwy::bfloat16_t>(a, b, c);
+  AddTypedSparseProduct<float>(a, b, c);
+}
+
 }  // namespace
 }  // namespace npukit::host::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -155,6 +201,7 @@ HWY_AFTER_NAMESPACE();
 namespace npukit::host {
 HWY_EXPORT(AddDoubleProduct);
 HWY_EXPORT(AddThinProduct);
+HWY_EXPORT(AddSparseProduct);
 
 void AddDoubleProduct(const Matrix& a, const Matrix& b, double* c, int64_t pitch) {
   HWY_DYNAMIC_DISPATCH(AddDoubleProduct)(a, b, c, pitch);
@@ -162,6 +209,10 @@ void AddDoubleProduct(const Matrix& a, const Matrix& b, double* c, int64_t pitch
 
 void AddThinProduct(const Matrix& a, const Matrix& b, float* c, int64_t pitch) {
   HWY_DYNAMIC_DISPATCH(AddThinProduct)(a, b, c, pitch);
+}
+
+void AddSparseProduct(const SparseRow& a, const Matrix& b, float* c) {
+  HWY_DYNAMIC_DISPATCH(AddSparseProduct)(a, b, c);
 }
 }  // namespace npukit::host
 #endif

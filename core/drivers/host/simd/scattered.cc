@@ -16,9 +16,15 @@ namespace {
 constexpr size_t kRowsAhead = 8;
 constexpr size_t kBytesAhead = 512;
 
+HWY_INLINE void Fetch(const void* start, size_t size) {
+  for (size_t i = 0; i < std::min(size, kBytesAhead); i += Lookahead::kLine) {
+    __builtin_prefetch(static_cast<const std::byte*>(start) + i);
+  }
+}
+
 HWY_INLINE void FetchRow(const uint64_t* addresses, size_t row, size_t rows, size_t size) {
-  for (size_t i = 0; row < rows && i < std::min(size, kBytesAhead); i += Lookahead::kLine) {
-    __builtin_prefetch(reinterpret_cast<const void*>(addresses[row] + i));
+  if (row < rows && addresses[row] != 0) {
+    Fetch(reinterpret_cast<const void*>(addresses[row]), size);
   }
 }
 
@@ -130,22 +136,60 @@ void ScatterRows(const uint64_t* addresses, const void* values, size_t rows, siz
 }
 
 template <class T, class Op>
-void CombineRows(const uint64_t* addresses, const void* values, size_t rows, size_t columns) {
-  ForEachRow(addresses, rows, columns * sizeof(T), [&](uint8_t* row, size_t at) HWY_ATTR {
-    if (row == nullptr) {
-      return;
+HWY_INLINE void CombineRow(T* target, const T* terms, size_t count) {
+  const hn::ScalableTag<T> d;
+  size_t i = 0;
+  for (; i + hn::Lanes(d) <= count; i += hn::Lanes(d)) {
+    hn::StoreU(Op::Apply(d, hn::LoadU(d, target + i), hn::LoadU(d, terms + i)), d, target + i);
+  }
+  for (; i < count; ++i) {
+    target[i] = Combine<Op>(target[i], terms[i]);
+  }
+}
+
+// Another thread may own the elements that are disabled.
+template <class T, class Op>
+HWY_INLINE void CombineMaskedRow(T* target, const T* terms, const int32_t* enabled, size_t count) {
+  size_t begin = 0;
+  size_t end = count;
+  while (begin < end && enabled[begin] == 0) {
+    ++begin;
+  }
+  while (begin < end && enabled[end - 1] == 0) {
+    --end;
+  }
+  // Most masks cut only the ends off a row.
+  if (begin == end || std::memcmp(enabled + begin, enabled + begin + 1, (end - begin - 1) * sizeof *enabled) == 0) {
+    CombineRow<T, Op>(target + begin, terms + begin, end - begin);
+    return;
+  }
+  T nowhere = 0;
+  for (size_t i = begin; i < end; ++i) {
+    T* place = enabled[i] != 0 ? target + i : &nowhere;
+    *place = Combine<Op>(*place, terms[i]);
+  }
+}
+
+template <class T, class Op>
+void CombineRows(const uint64_t* addresses, const RowTerms& terms) {
+  const auto [values, rows, columns, pitch, enabled] = terms;
+  const size_t size = columns * sizeof(T);
+  for (size_t row = 1; row < kRowsAhead; ++row) {
+    FetchRow(addresses, row, rows, size);
+  }
+  const T* source = static_cast<const T*>(values);
+  for (size_t row = 0; row < rows; ++row, source += pitch) {
+    FetchRow(addresses, row + kRowsAhead, rows, size);
+    if (pitch != int64_t(columns)) {
+      Fetch(source + int64_t{kRowsAhead} * pitch, size);
     }
-    const hn::ScalableTag<T> d;
-    T* target = reinterpret_cast<T*>(row);
-    const T* terms = reinterpret_cast<const T*>(static_cast<const uint8_t*>(values) + at);
-    size_t i = 0;
-    for (; i + hn::Lanes(d) <= columns; i += hn::Lanes(d)) {
-      hn::StoreU(Op::Apply(d, hn::LoadU(d, target + i), hn::LoadU(d, terms + i)), d, target + i);
+    T* target = reinterpret_cast<T*>(addresses[row]);
+    if (enabled != nullptr) {
+      CombineMaskedRow<T, Op>(target, source, enabled + row * columns, columns);
+    } else if (target != nullptr) {
+      CombineRow<T, Op>(target, source, columns);
     }
-    for (; i < columns; ++i) {
-      target[i] = Combine<Op>(target[i], terms[i]);
-    }
-  });
+  }
 }
 
 template <class T, class Op>
@@ -163,6 +207,12 @@ Combiners FindCombiners(npukit_combine combine, DType type) {
   return ForCombine(combine, type, []<class T, class Op>(T, Op) { return kCombiners<T, Op>; });
 }
 
+NPUKIT_VECTOR_OP(SecondOp, (void(a), b));
+
+Combiners FindOverwriters(size_t size) {
+  return size == 8 ? kCombiners<uint64_t, SecondOp> : kCombiners<uint32_t, SecondOp>;
+}
+
 }  // namespace
 }  // namespace npukit::host::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -175,6 +225,7 @@ HWY_EXPORT(GatherColumns);
 HWY_EXPORT(GatherRows);
 HWY_EXPORT(ScatterRows);
 HWY_EXPORT(FindCombiners);
+HWY_EXPORT(FindOverwriters);
 
 bool AllBetween(const int64_t* indices, size_t count, int64_t least, int64_t end) {
   return HWY_DYNAMIC_DISPATCH(AllBetween)(indices, count, least, end);
@@ -199,5 +250,7 @@ void ScatterRows(const uint64_t* addresses, const void* values, size_t rows, siz
 Combiners FindCombiners(npukit_combine combine, DType type) {
   return HWY_DYNAMIC_DISPATCH(FindCombiners)(combine, type);
 }
+
+Combiners FindOverwriters(size_t size) { return HWY_DYNAMIC_DISPATCH(FindOverwriters)(size); }
 }  // namespace npukit::host
 #endif

@@ -28,11 +28,21 @@ bool GatherColumns(void* out, const Matrix& source, const int64_t* positions, in
 void GatherRows(void* out, const uint64_t* addresses, size_t rows, size_t size);
 void ScatterRows(const uint64_t* addresses, const void* values, size_t rows, size_t size);
 
-// Combine dense values into memory, in order.
+struct RowTerms {
+  const void* values;
+  size_t rows;
+  size_t columns;
+  int64_t pitch;
+  const int32_t* enabled = nullptr;  // Dense. Null if all are.
+};
+
+// Combine values into memory, in order.
 struct Combiners {
-  void (*rows)(const uint64_t* addresses, const void* values, size_t rows, size_t columns);  // As ScatterRows.
+  void (*rows)(const uint64_t* addresses, const RowTerms& terms);  // As ScatterRows.
   void (*each)(const uint64_t* addresses, const void* values, size_t count);
 };
 Combiners FindCombiners(npukit_combine combine, DType type);
+// Those that put a value of 4 or 8 bytes in the place of the old one.
+Combiners FindOverwriters(size_t size);
 
 }  // namespace npukit::host

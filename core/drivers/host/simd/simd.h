@@ -82,10 +82,10 @@ void FillIndex(DType type, void* out, int64_t rows, int64_t columns, int64_t sta
 // Totals of FLOAT32 values are doubles; the others have the values' type.
 constexpr DType TotalType(DType type) { return type == NPUKIT_FLOAT32 ? NPUKIT_FLOAT64 : type; }
 
-// Ways to combine a dense tile into running totals: one for each of its rows, or one for each of its columns.
+// Ways to combine a tile into running totals, one for each of its rows or of its columns. A scan takes a dense tile.
 struct Folds {
-  void (*rows)(void* totals, const void* values, size_t rows, size_t columns);
-  void (*columns)(void* totals, const void* values, size_t rows, size_t columns);
+  void (*rows)(void* totals, const void* values, size_t rows, size_t columns, int64_t pitch);
+  void (*columns)(void* totals, const void* values, size_t rows, size_t columns, int64_t pitch);
   void (*scan)(void* out, void* totals, const void* values, size_t rows, size_t columns, bool by_columns);
 };
 Folds FindFolds(npukit_combine combine, DType type);
@@ -110,6 +110,15 @@ void AddDoubleProduct(const Matrix& a, const Matrix& b, double* c, int64_t pitch
 // Reads `b` once, in place, so that a few rows run at the speed of memory. `a` is FLOAT32 with dense rows, and `b`
 // is that or a half, with a stride of 1.
 void AddThinProduct(const Matrix& a, const Matrix& b, float* c, int64_t pitch);
+
+// A row of which only some elements are not 0. A position outside the row is left out.
+struct SparseRow {
+  std::span<const int64_t> positions;  // Those past `count` are the next rows', and are only prefetched.
+  int64_t count;
+  const float* factors = nullptr;  // Null if all are 1.
+};
+// `b` is FLOAT32 or a half, with dense rows.
+void AddSparseProduct(const SparseRow& a, const Matrix& b, float* c);
 
 // c = (a @ b + c) * scale + bias + addend, or 0 where that is less. All but the product are optional.
 inline constexpr int64_t kPanelWidth = 64, kStripRows = 6;

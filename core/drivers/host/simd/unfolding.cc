@@ -52,6 +52,23 @@ HWY_INLINE void UnfoldRun(const Windows& w, int64_t start, int64_t channels, int
   }
 }
 
+// Windows that lie far apart, such as patches, are transposed instead of gathered. False if any reaches the padding.
+bool TryTransposeRun(const Windows& w, int64_t start, int64_t channels, int64_t y, int64_t x, int64_t length,
+                     float* panel) {
+  if (w.x.stride <= 2 || w.x.dilation != 1 || std::min(w.x.taps, length) < 4) return false;
+  if (w.x.Source(x, 0) < 0 || w.x.Source(x + length - 1, w.x.taps - 1) >= w.x.length) return false;
+  if (w.y.Source(y, 0) < 0 || w.y.Source(y, w.y.taps - 1) >= w.y.length) return false;
+  for (int64_t c = 0; c < channels; ++c) {
+    for (int64_t down = 0; down < w.y.taps; ++down, panel += w.x.taps * kUnfoldedPitch) {
+      const float* first =
+          w.data + start + c * w.channel_stride + w.y.Source(y, down) * w.row_stride + w.x.Source(x, 0);
+      auto* data = reinterpret_cast<std::byte*>(const_cast<float*>(first));
+      ReadMatrix({data, NPUKIT_FLOAT32, w.x.taps, length, 1, w.x.stride}, panel, kUnfoldedPitch);
+    }
+  }
+  return true;
+}
+
 void Unfold(const Windows& w, const Region& block, float* panel) {
   const int64_t taps = w.x.taps * w.y.taps, first = block.row / taps, channels = block.height / taps;
   const int64_t first_x = block.column % w.x.places, rows_before = block.column / w.x.places;
@@ -59,8 +76,11 @@ void Unfold(const Windows& w, const Region& block, float* panel) {
   for (int64_t c = 0, together = CeilDiv(kRowsInCache, taps); c < channels; c += together) {
     int64_t start = first_image * w.image_stride + (first + c) * w.channel_stride, y = first_y, x = first_x;
     for (int64_t done = 0, length; done < block.width; done += length) {
-      UnfoldRun(w, start, std::min(together, channels - c), y, x, panel + c * taps * kUnfoldedPitch + done);
-      x += length = std::min(kStep, w.x.places - x);
+      length = std::min(kStep, w.x.places - x);
+      const int64_t count = std::min(together, channels - c);
+      float* target = panel + c * taps * kUnfoldedPitch + done;
+      if (!TryTransposeRun(w, start, count, y, x, length, target)) UnfoldRun(w, start, count, y, x, target);
+      x += length;
       if (x == w.x.places) x = 0, ++y;
       if (y == w.y.places) y = 0, start += w.image_stride;
     }

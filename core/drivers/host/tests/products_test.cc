@@ -17,8 +17,8 @@ int64_t Place(Case& c, int64_t size) {
 
 void CheckMatmul(Session& session, int number, DType dtype) {
   Case c(session, number);
-  constexpr int64_t kShapes[][3] = {{131, 70, 1101}, {530, 129, 33}, {11, 600, 514}, {100, 200, 1030}};
-  const auto [m, n, k] = kShapes[number % 4];
+  constexpr int64_t kShapes[][3] = {{131, 70, 1101}, {530, 129, 33}, {11, 600, 514}, {100, 200, 1030}, {40, 80, 4203}};
+  const auto [m, n, k] = kShapes[number % 5];
   Array out = c.New(dtype, {1, m, n}), a = c.New(dtype, {1, m, k}), b = c.New(dtype, {1, k, n}),
         bias = c.New(dtype, out.sizes);
   if (const int d = c.random() % 3) bias.strides[d] = 0;
@@ -34,7 +34,7 @@ void CheckMatmul(Session& session, int number, DType dtype) {
 TEST_CASE("large matmuls in any layout") {
   OnEachInstructionSet([] {
     Session session(Driver(), {.guard = 0});
-    for (int number = 0; number < 24; ++number) CheckMatmul(session, number, kDTypes[number / 8]);
+    for (int number = 0; number < 30; ++number) CheckMatmul(session, number, kDTypes[number / 10]);
   });
 }
 
@@ -48,7 +48,10 @@ TEST_CASE("matmuls as on a matrix unit") {
 void CheckPointwiseConvolution(Session& session, int number) {
   Case c(session, 3 * number);
   const DType dtype = kDTypes[number % 3];
-  const int64_t images = 3, from = number % 4 < 2 ? 37 : 70, to = 107 - from, side = number < 6 ? 7 : 15;
+  const int64_t images = 3, from = number % 4 < 2 ? 37 : 70, to = 107 - from,
+                side = number < 6    ? 7
+                       : number < 12 ? 15
+                                     : 27;
   const auto batch = [&](int64_t channels) {
     Array array = c.New(dtype, {images, channels, side, side});
     if (c.random() % 2) array.strides = {channels * side * side, 1, channels * side, channels};
@@ -75,7 +78,7 @@ void CheckPointwiseConvolution(Session& session, int number) {
 TEST_CASE("convolutions with a filter of one place, whose panels span images") {
   OnEachInstructionSet([] {
     Session session(Driver(), {.guard = 0});
-    for (int number = 0; number < 12; ++number) CheckPointwiseConvolution(session, number);
+    for (int number = 0; number < 15; ++number) CheckPointwiseConvolution(session, number);
   });
 }
 
@@ -83,8 +86,10 @@ void CheckWindows(Session& session, int number) {
   Case c(session, 3 * number);
   const bool pointwise = number % 4 == 0;
   const int64_t images = 2, from = number % 3 ? 5 : 70, to = 13;
-  const int64_t taps = pointwise ? 1 : Pick(c.random, 1, 3), stride = pointwise ? 1 : Pick(c.random, 1, 3);
-  const int64_t side = Pick(c.random, 7, taps > 1 && stride == 1 ? 17 : 40);  // Larger ones are oneDNN's.
+  const int64_t more = number % 4 == 3 ? 3 : 0;  // For patches.
+  const int64_t taps = pointwise ? 1 : Pick(c.random, 1, 3) + more;
+  const int64_t stride = pointwise ? 1 : Pick(c.random, 1, 3) + more;
+  const int64_t side = Pick(c.random, 7, taps > 1 && stride == 1 ? 17 : 40) + 8 * more;  // Larger ones are oneDNN's.
   const int64_t padding = pointwise ? 0 : Pick(c.random, 0, 3), dilation = Pick(c.random, 1, 2);
   const int64_t places = (side + 2 * padding - (taps - 1) * dilation - 1) / stride + 1;
   const auto batch = [&](int64_t channels, int64_t length, bool may_turn) {

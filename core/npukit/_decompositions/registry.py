@@ -34,6 +34,11 @@ def overload_named(name: str) -> Any:
     return getattr(getattr(torch.ops.aten, packet), overload or "default")
 
 
+def never_compile(kernel: Callable[..., Any]) -> None:
+    """Where a compiled function has left an op to eager mode, Dynamo would go on to compile its kernel's frames."""
+    eval_frame.set_code_exec_strategy(kernel.__code__, _NEVER_COMPILED)
+
+
 def register(op: Any, function: Callable[..., Any], dtypes: set[torch.dtype]) -> None:
     """`function` serves the calls whose first tensor has one of `dtypes`, and whose other tensors are real."""
     before = torch.library.get_kernel(op, KEY)
@@ -54,8 +59,7 @@ def register(op: Any, function: Callable[..., Any], dtypes: set[torch.dtype]) ->
         finally:
             _thread.declined = False
 
-    # Where a compiled function has left an op to eager mode, Dynamo would go on to compile these frames.
-    eval_frame.set_code_exec_strategy(kernel.__code__, _NEVER_COMPILED)
+    never_compile(kernel)
     _library.impl(op, kernel, KEY, with_keyset=True)
     NAMES.add(op.name().removeprefix("aten::"))
 

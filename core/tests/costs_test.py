@@ -120,6 +120,22 @@ def test_an_op_costs_what_it_should(name):
     assert cost_of(prepare()) == expected
 
 
+# Each gives the call for a size.
+GROWING = {
+    "unique rows, by their length": lambda size: call(lambda x: x.unique(dim=0), integers(3, 50, size)),
+    "bags, by their length": lambda size: call(F.embedding_bag, integers(99, 4, size), randn(99, 8)),
+    "pdist": lambda size: call(torch.pdist, randn(size, 8, dtype=torch.float32)),
+    "poisson": lambda size: call(torch.poisson, torch.rand(size, device="npu")),
+    "bincount": lambda size: call(torch.bincount, integers(size, size)),
+    "median": lambda size: call(torch.median, randn(size)),
+}
+
+
+@pytest.mark.parametrize("name", GROWING)
+def test_ten_times_the_size_takes_no_more_launches(name):
+    assert cost_of(GROWING[name](1000)) == cost_of(GROWING[name](101))
+
+
 def small_parameters(count):
     parameters = [nn.Parameter(randn(100 + 1000 * i, dtype=torch.float32)) for i in range(count)]
     for parameter in parameters:

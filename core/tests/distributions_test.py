@@ -54,6 +54,29 @@ def test_distributions(family, dtype):
     assert ((draws[:, None] <= points).double().mean(0) - expected).abs().max() < LARGEST_GAP + slack
 
 
+@pytest.mark.parametrize(
+    "values", [(0.01,), (9.9,), (10.0,), (400.0,), (20.0, 0.5), (19.0, 0.5), (1e4, 1e-3), (300.0, 0.99), (300.0, 0.7)]
+)
+def test_each_count_is_as_frequent_as_it_should_be(values):
+    """On both sides of the mean at which rejection takes over from inversion."""
+    family = distributions.Poisson if len(values) == 1 else distributions.Binomial
+    draws = family(*parameters(*values, dtype=torch.float32)).sample([300_000]).cpu().long()
+    seen = draws.bincount()
+    exact = family(*(torch.tensor(value, dtype=torch.float64) for value in values))
+    expected = len(draws) * exact.log_prob(torch.arange(len(seen)).double()).exp()
+    assert ((seen - expected).abs() < 5 * expected.sqrt() + 3).all()
+
+
+def test_counts_of_extreme_parameters():
+    rates = torch.tensor([3e38, torch.inf, 1e-45])
+    assert torch.poisson(rates.npu()).tolist() == [rates[0].item(), math.inf, 0]
+    trials, p = parameters([3e38, 5, 0.5], [0.5, torch.nan, 0.5], dtype=torch.float32)
+    torch.testing.assert_close(torch.binomial(trials, p).cpu(), torch.tensor([1.5e38, torch.nan, 0]), equal_nan=True)
+    for bad in (-1, torch.nan):
+        with pytest.raises(RuntimeError, match="invalid Poisson rate"):
+            torch.poisson(torch.tensor([1.0, bad], device="npu"))
+
+
 def test_counts_at_the_ends_of_their_ranges():
     trials, p = parameters([0, 7, 7, 1e6], [0.5, 0, 1, 0.25], dtype=torch.float32)
     draws = torch.binomial(trials.expand(999, 4), p.expand(999, 4)).cpu()

@@ -99,3 +99,37 @@ def test_rows_and_columns_are_gathered_and_scattered_at_sizes_that_threads_share
     check(lambda x, rows, terms: x.index_add(0, rows, terms), x, rows, terms)
     for chosen in (picks, picks.sort().values):
         check(lambda x, chosen: x.index_select(1, chosen), terms.clone().requires_grad_(), chosen)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64])
+@pytest.mark.parametrize("padding", [None, 3])
+@pytest.mark.parametrize("includes_last", [False, True])
+@pytest.mark.parametrize("mode", ["sum", "mean", "weighted"])
+def test_uneven_bags(mode, includes_last, padding, dtype):
+    indices = torch.randint(20, (700,))
+    offsets = torch.tensor([0, 0, 1, 9, 9, 9, 690, 700, 700])
+    weight = torch.randint(-2, 3, (20, 77)).double().requires_grad_()
+    shares = torch.randint(-2, 3, (700,)).double() if mode == "weighted" else None
+    seed = torch.randint(-1, 2, (len(offsets) - includes_last, 77)).double()
+
+    def run(device, dtype):
+        table = weight.to(device, dtype)
+        out = F.embedding_bag(
+            indices.to(device),
+            table,
+            offsets.to(device),
+            mode="mean" if mode == "mean" else "sum",
+            per_sample_weights=None if shares is None else shares.to(device, dtype),
+            include_last_offset=includes_last,
+            padding_idx=padding,
+        )
+        return out, *torch.autograd.grad(out, table, seed.to(device, dtype))
+
+    for actual, exact in zip(run("npu", dtype), run("cpu", torch.float64), strict=True):
+        torch.testing.assert_close(actual.cpu(), exact.to(dtype))
+
+
+@pytest.mark.parametrize("bad", [-1, 5])
+def test_a_bag_with_a_bad_index_raises(bad):
+    with pytest.raises(IndexError, match=f"index {bad} is out of range"):
+        F.embedding_bag(torch.tensor([[1, bad]]).npu(), torch.randn(5, 3).npu()).cpu()

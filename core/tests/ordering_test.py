@@ -36,7 +36,7 @@ def test_sort_and_topk_are_stable(name, shape):
     for descending in (False, True):
         expected = x.sort(descending=descending, stable=True).indices
         assert_equal(x.npu().sort(descending=descending, stable=True).indices, expected)
-        for count in (1, (shape[1] + 2) // 3, (shape[1] + 1) // 2):
+        for count in (1, shape[1] // 200 + 1, (shape[1] + 2) // 3, (shape[1] + 1) // 2):
             values, indices = x.npu().topk(count, largest=descending)
             assert_equal(indices, expected[:, :count])
             assert_equal(values, x.gather(1, expected[:, :count]))

@@ -31,6 +31,7 @@ inline constexpr uint32_t kIntegers =
     Bit(NPUKIT_UINT8) | Bit(NPUKIT_INT8) | Bit(NPUKIT_INT16) | Bit(NPUKIT_INT32) | Bit(NPUKIT_INT64);
 inline constexpr uint32_t kFloats =
     Bit(NPUKIT_FLOAT16) | Bit(NPUKIT_BFLOAT16) | Bit(NPUKIT_FLOAT32) | Bit(NPUKIT_FLOAT64);
+inline constexpr uint32_t kSingles = kFloats & ~Bit(NPUKIT_FLOAT64);  // Those that are computed as float32.
 inline constexpr uint32_t kNumbers = kIntegers | kFloats;
 inline constexpr uint32_t kAllDTypes = kBools | kNumbers;
 

@@ -20,7 +20,7 @@ from typing import Any
 from torchgen.model import NativeFunction
 
 from tools.codegen.formula import trace
-from tools.codegen.rows import TABLE, FormulaRow
+from tools.codegen.rows import SINGLES, TABLE, FormulaRow
 
 
 def inputs_of(f: NativeFunction, row: FormulaRow) -> list[str]:
@@ -47,7 +47,7 @@ def describe(f: NativeFunction, row: FormulaRow) -> dict[str, Any]:
 
 def write(path: Path, functions: Mapping[str, NativeFunction]) -> None:
     formulas = {
-        name: [describe(functions[name], row) for row in rows]
+        name: [describe(functions[name], row) for row in rows if row.dtypes != SINGLES]
         for name, rows in TABLE.formulas.items()
         if rows[0].kind == "Pointwise" and len(functions[name].func.returns) == 1
     }

@@ -18,6 +18,7 @@ from tools.codegen.formula import Expr, Scalar
 BOOLS = frozenset({"kBools"})
 INTEGERS = frozenset({"kIntegers"})
 FLOATS = frozenset({"kFloats"})
+SINGLES = frozenset({"kSingles"})  # Only eager ops use a formula for these, so one for FLOATS must follow it.
 NUMBERS = INTEGERS | FLOATS
 ALL = BOOLS | NUMBERS
 

@@ -224,12 +224,15 @@ void Cat(const at::ITensorListRef& tensors, int64_t dim, int64_t, bool, bool, bo
   const bool shares_launches = IsOnDiscreteDevice(out);
   IndependentCopies copies;
   int64_t start = 0;
+  Tensor window;
   for (const Tensor& part : tensors) {
     if (part.device() != out.device()) ThrowMixedDevices(out.device(), part.device());
     if (part.numel() == 0) continue;
     // A view, without the dispatcher.
-    Tensor window = at::detail::make_tensor<c10::TensorImpl>(c10::Storage(out.storage()), c10::DispatchKey::PrivateUse1,
-                                                             out.dtype());
+    if (!window.defined() || shares_launches) {
+      window = at::detail::make_tensor<c10::TensorImpl>(c10::Storage(out.storage()), c10::DispatchKey::PrivateUse1,
+                                                        out.dtype());
+    }
     window.unsafeGetTensorImpl()->set_sizes_and_strides(part.sizes(), out.strides(),
                                                         out.storage_offset() + start * out.stride(dim));
     if (shares_launches) {

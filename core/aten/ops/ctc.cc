@@ -7,7 +7,7 @@ namespace {
 Value LogSumExp(Value a, Value b, Value c) {
   const Value peak = maximum(maximum(a, b), c), shift = where(peak == -INFINITY, 0, peak);
   const Value x = exp(a - shift), y = exp(b - shift), z = exp(c - shift);
-  return log(x + y + z) + shift;
+  return log(maximum(x + y + z, 1)) + peak;  // The logarithm of 0 would be slow.
 }
 
 // A sample's states are its targets, with a blank before, between and after them.
@@ -62,26 +62,22 @@ class Lattice {
   // [batch, time, state]: the log-probability of the paths from the start to a state, or from it to the end.
   Tensor Paths(bool forward) const {
     const int64_t steps = scores_.size(0), states = labels_.size(1), back = forward ? -1 : 1;
-    const Tensor paths = NewTensor({labels_.size(0), steps, states}, scores_.options());
+    // A margin of impossible states, and a time before the first, leave a step nothing to test.
+    const Tensor paths = NewTensor({labels_.size(0), steps + 2, states + 2 * kMargin}, scores_.options());
+    WriteScores(paths, forward);
+    const Tensor skips = SkipPenalties(back);
     for (int64_t i = 0; i < steps; ++i) {
-      const int64_t time = forward ? i : steps - 1 - i;
+      const int64_t time = forward ? i + 1 : steps - i;
       Kernel k(labels_);
       const auto [b, s] = k.axes<2>();
-      const Value now = k.Integer(time), state = k.Index(s), label = k.Load(labels_);
-      const Value duration = Length(k, kSteps), count = Length(k, kStates);
-      const auto earlier = [&](int64_t hop) {
-        Value allowed = k.Inside(s + hop * back, states);
-        allowed = allowed & k.Argument({.i = i > 0}, NPUKIT_BOOL);
-        if (hop == 2) allowed = allowed & (k.Load(k.At(labels_, {b, s + hop * back}), allowed) != label);
-        return where(allowed, k.Load(k.At(paths, {b, time + back, s + hop * back}), allowed), -INFINITY);
-      };
-      const Value stay = earlier(0), step = earlier(1), skip = earlier(2);
-      const Value begins = forward ? (now == 0) & (state < 2) : (now + 1 == duration) & (state + 2 >= count);
-      const Value sum = where(begins, 0, LogSumExp(stay, step, skip)), score = k.Load(k.At(scores_, {time, b, label}));
-      k.Store(k.At(paths, {b, time, s}), where((now < duration) & (state < count), sum + score, -INFINITY));
+      const auto earlier = [&](int64_t hop) { return k.Load(k.At(paths, {b, time + back, s + kMargin + hop * back})); };
+      const Value stay = earlier(0), step = earlier(1), far = earlier(2), skip = far + k.Load(skips);
+      const Place here = k.At(paths, {b, time, s + kMargin});
+      const Value sum = LogSumExp(stay, step, skip);
+      k.Store(here, sum + k.Load(here));
       k.Launch();
     }
-    return paths;
+    return paths.narrow(1, 1, steps).narrow(2, kMargin, states);
   }
 
   Tensor Loss(const Tensor& alpha) const {
@@ -123,6 +119,34 @@ class Lattice {
 
  private:
   enum Column { kSteps, kStates, kStart };
+  static constexpr int64_t kMargin = 2;
+
+  // Each state's score at each time. Outside a sample's times, only the state that its paths come from is possible.
+  void WriteScores(const Tensor& paths, bool forward) const {
+    Kernel k(paths);
+    const auto [b, padded_time, padded_state] = k.axes<3>();
+    const Value time = k.Index(padded_time - 1), state = k.Index(padded_state - kMargin);
+    const Value duration = Length(k, kSteps), count = Length(k, kStates);
+    const Value exists = (state >= 0) & (state < count), is_during = (time >= 0) & (time < duration);
+    const Value label = k.Load(k.At(labels_, {b, padded_state - kMargin}), exists);
+    const Value is_scored = exists & is_during;
+    const Value score = k.Load(k.At(scores_, {padded_time - 1, b, label}), is_scored);
+    const Value is_origin = forward ? (time < 0) & (state == 0) : (time >= duration) & (state + 1 == count);
+    k.Store(paths, where(is_scored | is_origin, score, -INFINITY));
+    k.Launch();
+  }
+
+  // 0 where a path may leave out the blank before a state, and otherwise -infinity.
+  Tensor SkipPenalties(int64_t back) const {
+    const Tensor skips = NewTensor(labels_.sizes(), scores_.options());
+    Kernel k(skips);
+    const auto [b, s] = k.axes<2>();
+    const Value exists = k.Inside(s + 2 * back, labels_.size(1));
+    const Value other = k.Load(k.At(labels_, {b, s + 2 * back}), exists), differs = other != k.Load(labels_);
+    k.Store(skips, where(exists & differs, k.code.Cast(0, ValueTypeOf(skips)), -INFINITY));
+    k.Launch();
+    return skips;
+  }
 
   // Of the sample along the kernel's first axis.
   Value Length(Kernel& k, Column column) const { return k.Load(k.At(lengths_, {k.axis(0), int64_t{column}})); }
@@ -142,7 +166,7 @@ std::vector<int64_t> Lengths(const Tensor& lengths) {
 std::tuple<Tensor, Tensor> CtcLoss(const Tensor& scores, const Tensor& targets, IntArrayRef input_lengths,
                                    IntArrayRef target_lengths, int64_t blank, bool) {
   const Lattice lattice(scores, targets, input_lengths, target_lengths, blank);
-  const Tensor alpha = lattice.Paths(true);
+  const Tensor alpha = lattice.Paths(true).contiguous();
   return {lattice.Loss(alpha), alpha};
 }
 

@@ -53,6 +53,40 @@ Value Slope(Kernel& k, Value gap, Value distance, double p) {
   return where(gap == 0, 0, slope);
 }
 
+// On a CPU, many short rows are best compared side by side.
+Tensor ByFeatures(const Tensor& rows, const Tensor& others) {
+  constexpr int64_t kFewestRows = 32;
+  const bool repays = !IsOnDiscreteDevice(rows) && std::min(rows.size(-2), others.size(-2)) >= kFewestRows;
+  return repays && rows.size(-1) < rows.size(-2) ? rows.mT().contiguous().mT() : rows;
+}
+
+// Over the pairs of a square, which pdist lists by rows of its upper triangle.
+struct UpperTriangle : Kernel {
+  explicit UpperTriangle(const Tensor& square) : Kernel(square) {
+    const Value row = Index(axis(0));
+    const Value count = Integer(square.size(0));
+    start_of_row = ((row * (2 * count - row - 1)) >> 1) - row - 1;
+    const Value column = Index(axis(1), NPUKIT_INT32);
+    is_inside = column > Index(axis(0), NPUKIT_INT32);
+  }
+
+  Place AtPair(const Tensor& pairs) const { return {pairs, axis(1), start_of_row}; }
+
+  Value start_of_row;
+  Value is_inside;
+};
+
+Tensor Symmetric(const Tensor& pairs, int64_t count) {
+  TORCH_CHECK(pairs.numel() == count * (count - 1) / 2, "Expected a number for each pair of ", count,
+              " rows, but got sizes ", pairs.sizes());
+  const Tensor dense = pairs.contiguous();
+  const Tensor upper = NewTensor({count, count}, pairs.options());
+  UpperTriangle k(upper);
+  k.Store(upper, k.Load(k.AtPair(dense), k.is_inside));
+  k.Launch();
+  return upper.add(upper.t());
+}
+
 }  // namespace
 
 Tensor Distances(const Tensor& a, const Tensor& b, double p, std::optional<int64_t>) {
@@ -60,7 +94,7 @@ Tensor Distances(const Tensor& a, const Tensor& b, double p, std::optional<int64
   const at::DimVector sizes = PairSizes(a, b);
   Tensor out = NewTensor(IntArrayRef(sizes).slice(0, sizes.size() - 1), a.options());
   const Tensor firsts = a.unsqueeze(-2);
-  const Tensor seconds = b.unsqueeze(-3);
+  const Tensor seconds = ByFeatures(b, a).unsqueeze(-3);
   Kernel k(out, sizes, Dims{1} << out.dim());
   const Value first = k.Load(firsts);
   const Value distance = NormOfRow(k, first - k.Load(seconds), p);
@@ -90,6 +124,27 @@ Tensor DistancesBackward(const Tensor& grad, const Tensor& a, const Tensor& b, d
   k.Store(out, k.Sum(slope * k.Load(seeds)));
   k.Launch();
   return out.squeeze(-2);
+}
+
+Tensor DistancesWithin(const Tensor& self, double p) {
+  TORCH_CHECK(self.dim() == 2, "pdist only supports 2D tensors, got: ", self.dim(), "D");
+  const Tensor square = Distances(self, self, p, {});
+  Tensor out = NewTensor({self.size(0) * (self.size(0) - 1) / 2}, self.options());
+  if (out.numel() > 0) {
+    UpperTriangle k(square);
+    k.Store(k.AtPair(out), k.Load(square), k.is_inside);
+    k.Launch();
+  }
+  return out;
+}
+
+Tensor DistancesWithinBackward(const Tensor& grad, const Tensor& self, double p, const Tensor& distances) {
+  const int64_t count = self.size(0);
+  if (count < 2) {
+    return Zeros(self.sizes(), self.options());
+  }
+  const Tensor seeds = Symmetric(grad, count);
+  return DistancesBackward(seeds, self, self, p, Symmetric(distances, count));
 }
 
 }  // namespace npukit::aten

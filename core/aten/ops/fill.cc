@@ -2,8 +2,12 @@
 #include <ATen/MemoryOverlap.h>
 #include <ATen/TensorIterator.h>
 #include <ATen/native/RangeUtils.h>
+#include <ATen/native/Resize.h>
 #include <ATen/ops/result_type.h>
 
+#include <cfloat>
+
+#include "core/aten/launch/pointwise.h"
 #include "core/aten/ops/common.h"
 
 namespace npukit::aten {
@@ -23,12 +27,24 @@ Tensor& FillMasked(Tensor& self, const Tensor& mask, Source value) {
   return self;
 }
 
+double GreatestFinite(DType dtype) {
+  switch (dtype) {
+    case NPUKIT_FLOAT16: return std::numeric_limits<c10::Half>::max();
+    case NPUKIT_BFLOAT16: return std::numeric_limits<c10::BFloat16>::max();
+    case NPUKIT_FLOAT32: return FLT_MAX;
+    default: return DBL_MAX;
+  }
+}
+
 // Writes `self` where column - row is within [least, greatest], and 0 elsewhere.
 void KeepDiagonals(const Tensor& self, int64_t least, int64_t greatest, const Tensor& out) {
   at::assert_no_internal_overlap(out);
   Kernel k(out);
-  const Value diagonal = k.Index(k.axis(k.rank() - 1) - k.axis(k.rank() - 2));
-  k.Store(out, where((diagonal >= k.Integer(least)) & (diagonal <= k.Integer(greatest)), k.Load(self), false));
+  const int64_t reach = std::max(out.size(-2), out.size(-1));
+  least = std::clamp(least, -reach, reach);
+  greatest = std::clamp(greatest, -reach, reach);
+  const Value is_kept = k.Inside(k.axis(k.rank() - 1) - k.axis(k.rank() - 2) - least, greatest - least + 1);
+  k.Store(out, where(is_kept, k.Load(self), false));
   k.Launch();
 }
 
@@ -137,6 +153,24 @@ Tensor& Arange(const Scalar& start, const Scalar& end, const Scalar& step, Tenso
   const Value offset = cast(k.Index(k.Linear()), type) * k.Number(step, type);
   k.Store(out, offset + k.Number(start, type));
   k.Launch();
+  return out;
+}
+
+Tensor& ReplaceNonFinite(const Tensor& self, std::optional<double> nan, std::optional<double> positive,
+                         std::optional<double> negative, Tensor& out) {
+  TORCH_CHECK(self.dtype() == out.dtype(), "nan_to_num: dtype of out: ", out.scalar_type(),
+              " should be same as input: ", self.scalar_type());
+  if (!vm::IsFloat(DTypeOf(self.scalar_type()))) {
+    at::native::resize_output(out, self.sizes());
+    return out.copy_(self);
+  }
+  const auto iterator = at::TensorIterator::unary_op(out, self);
+  Pointwise k(iterator);
+  const double greatest = GreatestFinite(k.dtype);
+  const Value x = k.Input(0);
+  Value y = where(x == x, x, k.Real(nan.value_or(0), x.type()));
+  y = where(x == INFINITY, k.Real(positive.value_or(greatest), x.type()), y);
+  k.Finish({where(x == -INFINITY, k.Real(negative.value_or(-greatest), x.type()), y)});
   return out;
 }
 

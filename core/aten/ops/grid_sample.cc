@@ -120,11 +120,27 @@ void Check(const Tensor& input, const Tensor& grid, int64_t mode) {
   input.dim() == 4 ? at::native::check_grid_sampler_2d(input, grid) : NPUKIT_CHECK_GRID_SAMPLER_3D(input, grid, mode);
 }
 
+// On a CPU, each corner is best read as one run of channels. That repays turning the tensors, unless few pixels are
+// read.
+bool WantsPixels(const Tensor& input, const Tensor& grid) {
+  constexpr int64_t kFewestChannels = 16;
+  const int64_t places = grid.numel() / grid.size(-1);
+  return !IsOnDiscreteDevice(input) && input.size(1) >= kFewestChannels && 4 * places * input.size(1) >= input.numel();
+}
+
+at::MemoryFormat FormatOf(const Tensor& input, bool by_pixels) {
+  if (!by_pixels) return at::MemoryFormat::Contiguous;
+  return input.dim() == 4 ? at::MemoryFormat::ChannelsLast : at::MemoryFormat::ChannelsLast3d;
+}
+
 }  // namespace
 
-Tensor GridSample(const Tensor& input, const Tensor& grid, int64_t mode, int64_t padding, bool corners) {
-  Check(input, grid, mode);
-  const Tensor out = NewTensor(Sampler::Sizes(input, grid), input.options());
+Tensor GridSample(const Tensor& given, const Tensor& grid, int64_t mode, int64_t padding, bool corners) {
+  Check(given, grid, mode);
+  const bool by_pixels = WantsPixels(given, grid);
+  const at::MemoryFormat format = FormatOf(given, by_pixels);
+  const Tensor input = by_pixels ? given.contiguous(format) : given;
+  const Tensor out = NewTensor(Sampler::Sizes(input, grid), input.options().memory_format(format));
   Sampler sampler(input, grid, mode, padding, corners);
   Kernel& k = sampler.k;
   Value sum;
@@ -134,13 +150,18 @@ Tensor GridSample(const Tensor& input, const Tensor& grid, int64_t mode, int64_t
   });
   k.Store(out, sum);
   k.Launch();
-  return out;
+  return out.contiguous();
 }
 
-std::tuple<Tensor, Tensor> GridSampleBackward(const Tensor& grad, const Tensor& input, const Tensor& grid, int64_t mode,
-                                              int64_t padding, bool corners, std::array<bool, 2> wanted) {
-  Check(input, grid, mode);
-  const Tensor sums = wanted[0] ? Zeros(input.sizes(), input.options().dtype(Widened(input.scalar_type()))) : Tensor();
+std::tuple<Tensor, Tensor> GridSampleBackward(const Tensor& given_grad, const Tensor& given, const Tensor& grid,
+                                              int64_t mode, int64_t padding, bool corners, std::array<bool, 2> wanted) {
+  Check(given, grid, mode);
+  const bool by_pixels = WantsPixels(given, grid) && given_grad.dim() == given.dim();
+  const at::MemoryFormat format = FormatOf(given, by_pixels);
+  const Tensor input = by_pixels ? given.contiguous(format) : given;
+  const Tensor grad = by_pixels ? given_grad.contiguous(format) : given_grad;
+  const at::TensorOptions options = input.options().dtype(Widened(input.scalar_type())).memory_format(format);
+  const Tensor sums = wanted[0] ? Zeros(input.sizes(), options) : Tensor();
   const Tensor grad_grid = NewTensor(grid.sizes(), grid.options());
   Sampler sampler(input, grid, mode, padding, corners);
   Kernel& k = sampler.k;
@@ -156,7 +177,7 @@ std::tuple<Tensor, Tensor> GridSampleBackward(const Tensor& grad, const Tensor& 
   });
   for (int d = 0; d < sampler.spatial; ++d) k.Store(sampler.Coordinate(grad_grid, d), k.Sum(totals[d] * g));
   k.Launch();
-  return {wanted[0] ? Converted(sums, input.scalar_type()) : sums, grad_grid};
+  return {wanted[0] ? Converted(sums, input.scalar_type()).contiguous() : sums, grad_grid};
 }
 
 }  // namespace npukit::aten

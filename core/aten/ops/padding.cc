@@ -11,15 +11,51 @@ Taps Source(IntArrayRef padding, bool reflects) {
   };
 }
 
+// Copies the middle, and then fills each margin from what has been written. That is one pass, in several launches.
+void GrowMargins(const Tensor& self, IntArrayRef padding, bool reflects, const Tensor& out) {
+  at::DimVector sizes(self.sizes());
+  at::DimVector starts(self.dim(), 0);
+  for (size_t i = 0; i < padding.size(); i += 2) starts.end()[-1 - i / 2] = padding[i];
+  const auto in_out = [&](const Kernel& k) {
+    Subscripts at;
+    for (int d = 0; d < k.rank(); ++d) at.push_back(k.axis(d) + starts[d]);
+    return at;
+  };
+  Kernel middle(out, sizes);
+  middle.Store(middle.At(out, in_out(middle)), middle.Load(self));
+  middle.Launch();
+  for (size_t i = 0; i < padding.size(); ++i) {
+    const int64_t d = self.dim() - 1 - i / 2;
+    const bool is_before = i % 2 == 0;
+    const int64_t edge = is_before ? starts[d] : starts[d] + self.size(d) - 1;
+    sizes[d] = padding[i];
+    Kernel k(out, sizes);
+    const Affine outwards = is_before ? k.axis(d) - padding[i] : k.axis(d) + 1;
+    Subscripts from = in_out(k), to = from;
+    from[d] = reflects ? edge - outwards : Affine(edge);
+    to[d] = edge + outwards;
+    k.Store(k.At(out, to), k.Load(k.At(out, from)));
+    k.Launch();
+    if (!is_before) {
+      sizes[d] = out.size(d);
+      starts[d] = 0;
+    }
+  }
+}
+
+void Pad(const Tensor& self, IntArrayRef padding, bool reflects, const Tensor& out) {
+  if (IsOnDiscreteDevice(out) || std::ranges::min(padding) < 0 || out.numel() == 0) {
+    Resample(self, padding.size() / 2, Source(padding, reflects), out);
+  } else {
+    GrowMargins(self, padding, reflects, out);
+  }
+}
+
 }  // namespace
 
-void ReflectionPad(const Tensor& self, IntArrayRef padding, const Tensor& out) {
-  Resample(self, padding.size() / 2, Source(padding, true), out);
-}
+void ReflectionPad(const Tensor& self, IntArrayRef padding, const Tensor& out) { Pad(self, padding, true, out); }
 
-void ReplicationPad(const Tensor& self, IntArrayRef padding, const Tensor& out) {
-  Resample(self, padding.size() / 2, Source(padding, false), out);
-}
+void ReplicationPad(const Tensor& self, IntArrayRef padding, const Tensor& out) { Pad(self, padding, false, out); }
 
 void ReflectionPadBackward(const Tensor& grad, const Tensor&, IntArrayRef padding, const Tensor& grad_input) {
   ResampleBackward(grad, padding.size() / 2, Source(padding, true), grad_input);

@@ -81,8 +81,10 @@ void MaxPool(const Tensor& self, const Window& window, const Tensor& out, const 
 // Adds each value to the place in its plane of `out` that `indices` names.
 void AddAtIndices(const Tensor& values, const Tensor& indices, int spatial, const Tensor& out) {
   const int planes = out.dim() - spatial;
-  const Tensor sums =
-      Zeros(out.sizes(), out.options().dtype(Widened(out.scalar_type())).memory_format(out.suggest_memory_format()));
+  const ScalarType type = Widened(out.scalar_type());
+  const at::MemoryFormat format = out.suggest_memory_format();
+  const bool takes_sums = type == out.scalar_type() && out.is_contiguous(format) && !out.is_alias_of(values);
+  const Tensor sums = takes_sums ? out.zero_() : Zeros(out.sizes(), out.options().dtype(type).memory_format(format));
   const Tensor flat = sums.flatten(planes);
   Kernel k(values);
   Subscripts at = k.axes(0, planes);
@@ -285,6 +287,10 @@ void MaxPool2dBackward(const Tensor& grad, const Tensor&, IntArrayRef size, IntA
 void AdaptiveMaxPool(const Tensor& self, IntArrayRef output_size, const Tensor& out, const Tensor& indices) {
   const int rank = out.dim(), spatial = output_size.size(), planes = rank - spatial;
   if (out.numel() == 0) return;
+  Require(self.scalar_type(), vm::kFloats);
+  at::DimVector even;
+  for (int d = planes; d < rank && self.size(d) % out.size(d) == 0; ++d) even.push_back(self.size(d) / out.size(d));
+  if (std::ssize(even) == spatial) return MaxPool(self, Window(spatial, even, {}, {0}), out, indices);
   at::DimVector sizes(out.sizes());
   for (int d = planes; d < rank; ++d) sizes.push_back((self.size(d) + out.size(d) - 1) / out.size(d) + 1);
   Kernel k(out, sizes, DimRange(rank, rank + spatial));
@@ -297,7 +303,6 @@ void AdaptiveMaxPool(const Tensor& self, IntArrayRef output_size, const Tensor& 
     at.push_back(position);
     index = index * from + position;
   }
-  Require(self.scalar_type(), vm::kFloats);
   const Value x = k.Load(k.At(self, at));
   k.Store(k.At(out, k.axes(0, rank)), k.code.Reduce(NPUKIT_GREATEST, x));
   k.Store(k.At(indices, k.axes(0, rank)), k.code.ArgReduce(NPUKIT_GREATEST, x, index));

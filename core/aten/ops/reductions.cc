@@ -77,7 +77,8 @@ void RunningExtreme(const Tensor& self, const Tensor& values, const Tensor& indi
   Rowwise k(self, DimsOf(self, dim), self.scalar_type());
   const Value x = k.Load(self), best = k.code.Scan(combine, x);
   k.Store(values, best);
-  k.Store(indices, k.code.Scan(NPUKIT_GREATEST, where((x == best) | (x != x), k.RowIndex(), 0)));
+  const Value index = k.Index(k.Linear(DimsOf(self, dim)), k.row_size <= INT32_MAX ? NPUKIT_INT32 : NPUKIT_INT64);
+  k.Store(indices, k.code.Scan(NPUKIT_GREATEST, where((x == best) | (x != x), index, 0)));
   k.Launch();
 }
 

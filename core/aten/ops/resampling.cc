@@ -210,6 +210,9 @@ bool TryGatherGradient(const std::vector<Pass>& passes, const Tensor& grad, cons
   if (grad.numel() == 0 || !std::ranges::all_of(transposes, &Pass::IsEven)) {
     return false;
   }
+  if (grad_input.numel() > grad.numel()) {
+    std::ranges::reverse(transposes);
+  }
   GatherAll(transposes, grad, grad_input, grad_input);
   return true;
 }
@@ -234,6 +237,10 @@ void Resample(const Tensor& input, int spatial, const Taps& taps, const Tensor& 
   for (int d = spatial - 1; d >= 0; --d) {
     const int64_t dim = input.dim() - spatial + d;
     passes.push_back(PassAlong(dim, taps, d, input.size(dim), out.size(dim)));
+  }
+  // Along the last dimension each element is picked apart, so that is done where there are fewest.
+  if (out.numel() < input.numel()) {
+    std::ranges::reverse(passes);
   }
   GatherAll(passes, input, out, input);
 }

@@ -4,7 +4,7 @@ import math
 
 from tools.codegen import formula as f
 from tools.codegen.formula import Operand, Scalar, where
-from tools.codegen.rows import FLOATS, pointwise
+from tools.codegen.rows import FLOATS, SINGLES, pointwise
 
 SQRT_PI = math.sqrt(math.pi)
 
@@ -74,6 +74,20 @@ def inverse_of_erf(y, rest):
         step = where(y < 0.5, f.erf(x) - y, rest - f.erfc(x)) * half * half * (SQRT_PI / 2)
         x = x - step / (1 + x * step)
     return where(rest == 0, math.inf, x)
+
+
+# erfinv(y) / y by Chebyshev's interpolation, where w = -log(1 - y^2): in w - 3 up to 6, and then in sqrt(w) - 3.25.
+ERFINV_MIDDLE = [1.62354201, 0.241630415, -0.00573814499, -0.000836204258, 0.000195083113, -1.27040252e-05]
+ERFINV_MIDDLE += [-1.7616682e-06, 4.47690289e-07, -2.01650975e-08, -5.43665869e-09, 7.07941949e-10]
+ERFINV_TAIL = [3.08388566, 1.00525876, 0.0053687615, -0.00374462728, 0.00250557079, -0.00173293827]
+ERFINV_TAIL += [0.000933544506, -0.000253082786]
+
+
+@pointwise(SINGLES, "erfinv")
+def erfinv_of_single(y):
+    w = -f.log((1 - y) * (1 + y))
+    ratio = where(w < 6, series(w - 3, ERFINV_MIDDLE), series(f.sqrt(w) - 3.25, ERFINV_TAIL))
+    return y * where(abs(y) == 1, math.inf, ratio)
 
 
 @pointwise(FLOATS)

@@ -6,10 +6,10 @@ from npukit._decompositions.registry import FLOATS, REAL, decomposition, overloa
 
 OF_FLOATS = "renorm"
 OF_ANY = """
-    count_nonzero.dim_IntList nan_to_num nansum rsub.Tensor remainder.Scalar_Tensor mvlgamma
+    count_nonzero.dim_IntList nansum rsub.Tensor remainder.Scalar_Tensor mvlgamma
     channel_shuffle unfold_backward trace tril_indices triu_indices linalg_cross
 """
-WITH_OUT = {"renorm", "nan_to_num", "nansum", "mvlgamma", "linalg_cross"}
+WITH_OUT = {"renorm", "nansum", "mvlgamma", "linalg_cross"}
 
 for names, dtypes in ((OF_FLOATS, FLOATS), (OF_ANY, REAL)):
     for name in names.split():

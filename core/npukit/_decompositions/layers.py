@@ -87,6 +87,10 @@ def embedding_bag(
     if common not in (torch.int32, torch.int64):
         raise RuntimeError(f"embedding_bag: indices and offsets must be int32 or int64, but got {common}")
     indices, offsets = indices.to(common), offsets.to(common)
+    if mode != MAX:
+        summed = torch.ops.npukit._try_sum_bags(weight, indices, offsets, mode == MEAN, shares, includes_last, padding)
+        if summed:
+            return *summed, indices.new_empty(0)
     if len(offsets):
         torch._assert_async(offsets[0] == 0, "offsets[0] has to be 0: the first bag starts at the first index")
         torch._assert_async(offsets[-1] <= len(indices), "offsets[-1] can not be greater than input's length")
@@ -141,11 +145,15 @@ def embedding_bag_backward(
     sizes = sizes[: len(grad)]
     if mode == MAX:
         return grad.new_zeros(weights, grad.size(1)).scatter_add_(0, winners.long(), grad * (sizes > 0)[:, None])
-    rows = (widened(grad) / sizes.clamp(min=1)[:, None] if mode == MEAN else widened(grad))[bags]
-    rows = rows if shares is None else rows * shares[:, None]
-    sums: Tensor = torch.ops.aten.embedding_dense_backward(
-        rows, indices[: len(bags)], weights, padding, scale_by_frequency
-    )
+    terms = widened(grad) / sizes.clamp(min=1)[:, None] if mode == MEAN else widened(grad)
+    indices = indices[: len(bags)]
+    if not scale_by_frequency:
+        sums = terms.new_zeros(weights, grad.size(1))
+        counts = indices != padding if padding >= 0 else None
+        if torch.ops.npukit._try_add_to_bags(sums, terms, bags, indices, counts, shares):
+            return sums.to(grad.dtype)
+    rows = terms[bags] if shares is None else terms[bags] * shares[:, None]
+    sums = torch.ops.aten.embedding_dense_backward(rows, indices, weights, padding, scale_by_frequency)
     return sums.to(grad.dtype)
 
 

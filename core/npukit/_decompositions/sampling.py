@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from npukit._decompositions.registry import FLOATS, DeclinedError, decomposition, widened, widest_float
+from npukit._decompositions.registry import FLOATS, decomposition, widened, widest_float
 
 
 @decomposition("bernoulli.out", FLOATS)
@@ -53,45 +53,6 @@ def dirichlet(alpha: Tensor, generator: torch.Generator | None = None) -> Tensor
     # In the widest float, since small concentrations give draws that all underflow in a narrower one.
     draws, limits = standard_gamma(alpha.to(widest_float(alpha)), generator), torch.finfo(alpha.dtype)
     return (draws / draws.sum(-1, keepdim=True)).to(alpha.dtype).clamp_(limits.tiny, 1 - limits.eps / 2)
-
-
-def successes(trials: Tensor, p: Tensor, generator: torch.Generator | None) -> Tensor:
-    """How many of so many uniform numbers lie below p. Their median has a beta distribution, and settles half."""
-    count = torch.zeros_like(trials)
-    while (waiting := (trials >= 1) & trials.isfinite()).any():
-        rank = ((trials + 1) / 2).floor()
-        below, above = standard_gamma(rank, generator), standard_gamma(trials + 1 - rank, generator)
-        median = below / (below + above)
-        hit = waiting & ((median < p) | (p >= 1))
-        count += torch.where(hit, rank, 0)
-        trials = torch.where(hit, trials - rank, rank - 1)
-        p = torch.where(p >= 1, 1, torch.where(hit, (p - median) / (1 - median), p / median))
-    return count
-
-
-@decomposition("binomial", FLOATS)
-def binomial(count: Tensor, p: Tensor, generator: torch.Generator | None = None) -> Tensor:
-    if count.dtype != p.dtype:
-        raise DeclinedError
-    trials, p = (x.to(widest_float(x)) for x in torch.broadcast_tensors(count, p))
-    return successes(trials.floor(), p, generator).to(count.dtype)
-
-
-@decomposition("poisson", FLOATS)
-def poisson(rate: Tensor, generator: torch.Generator | None = None) -> Tensor:
-    """Counts arrivals up to a time. The nth comes at a gamma-distributed one, and those before it are uniform."""
-    torch._check(bool((rate >= 0).all()), lambda: "invalid Poisson rate, expected rate to be non-negative")
-    left = rate.to(widest_float(rate))
-    waiting = left.isfinite()
-    count, trials, p = torch.where(waiting, 0, left), torch.zeros_like(left), torch.zeros_like(left)
-    while waiting.any():
-        ahead = left.floor() + 1
-        time = standard_gamma(ahead, generator)
-        late = waiting & (time >= left)
-        trials, p = torch.where(late, ahead - 1, trials), torch.where(late, left / time, p)
-        waiting &= ~late
-        count, left = count + torch.where(waiting, ahead, 0), left - time
-    return (count + successes(trials, p, generator)).to(rate.dtype)
 
 
 @decomposition("rrelu_with_noise", FLOATS)

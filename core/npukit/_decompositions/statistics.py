@@ -1,4 +1,4 @@
-"""Order statistics, counts and distances."""
+"""Order statistics, counts and norms."""
 
 import math
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ from torch import Tensor
 from npukit._decompositions.registry import FLOATS, REAL, DeclinedError, decomposition, widened
 
 NUMBERS = REAL - {torch.bool}
+PARTS, LONG_COUNT = 16, 1 << 16
 Pair = tuple[Tensor, Tensor]
 
 
@@ -98,6 +99,21 @@ def unique(
 decomposition("_unique")(lambda x, ordered=True, wants_inverse=False: unique(x, ordered, wants_inverse)[:2])
 
 
+def lexical_order(rows: Tensor) -> Tensor:
+    """Of a matrix. Each round turns the columns into ranks, and joins as many of those as fit in one integer."""
+    bits = len(rows).bit_length()
+    joined = max(63 // bits, 2)
+    shifts = torch.arange(joined - 1, -1, -1, device=rows.device)[:, None] * bits
+    keys = rows.t()
+    while len(keys) > 1:
+        ordered, order = keys.sort(1)
+        differs = (ordered[:, 1:] != ordered[:, :-1]) & (ordered[:, :-1] == ordered[:, :-1])  # NaNs tie.
+        ranks = order.new_zeros(len(keys) + -len(keys) % joined, len(rows))
+        ranks.scatter_(1, order[:, 1:], differs.cumsum(1))
+        keys = (ranks.unflatten(0, (-1, joined)) << shifts).sum(1)
+    return keys[0].argsort(stable=True)
+
+
 @decomposition("unique_dim")
 def unique_slices(
     x: Tensor, dim: int, ordered: bool = True, inverse: bool = False, counts: bool = False
@@ -105,9 +121,7 @@ def unique_slices(
     if x.numel() == 0 or x.dim() == 0:
         raise DeclinedError
     slices = x.movedim(dim, 0)
-    order = torch.arange(len(slices), device=x.device)
-    for column in reversed(slices.reshape(len(slices), -1).unbind(1)):
-        order = order[column[order].argsort(stable=True)]
+    order = lexical_order(slices.reshape(len(slices), -1))
     values, run, lengths = runs(slices[order], True, True)
     return values.movedim(0, dim), torch.empty_like(run).scatter_(0, order, run), lengths
 
@@ -125,17 +139,27 @@ def unique_consecutive(
     return values.movedim(0, dim), run, counts
 
 
+def count_in_parts(x: Tensor, bins: int) -> Tensor:
+    """Each part has bins of its own, so that threads do not contend for them."""
+    body, rest = x.tensor_split([len(x) - len(x) % PARTS])
+    counts = x.new_zeros(PARTS, bins).scatter_(1, body.view(PARTS, -1), 1, reduce="add")
+    return counts.sum(0).scatter_(0, rest, 1, reduce="add")
+
+
 @decomposition("bincount", NUMBERS - FLOATS)
 def bincount(x: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
     torch._check(minlength >= 0, lambda: "minlength should be >= 0")
     least, greatest = map(int, x.aminmax()) if x.numel() else (0, -1)
     torch._check(x.dim() == 1 and least >= 0, lambda: "bincount only supports 1-d non-negative integral inputs.")
+    bins = max(greatest + 1, minlength)
+    if weights is None and len(x) >= LONG_COUNT and len(x) >= 4 * PARTS * bins:
+        return count_in_parts(x.long(), bins)
     if weights is None or x.numel() == 0:
         weights = x.new_ones((), dtype=torch.long).expand(x.shape)
     elif weights.dtype != torch.float32:
         weights = weights.double()
     torch._check(weights.shape == x.shape, lambda: "weights should be 1-d and have the same length as input")
-    return weights.new_zeros(max(greatest + 1, minlength)).index_add_(0, x.long(), weights)
+    return weights.new_zeros(bins).index_add_(0, x.long(), weights)
 
 
 @decomposition("_logcumsumexp _logcumsumexp.out", FLOATS)
@@ -157,31 +181,3 @@ def norm(
         raise DeclinedError
     result: Tensor = torch.linalg.vector_norm(x.to(dtype or x.dtype), 2 if p is None else p, dim or None, keepdim)
     return result
-
-
-def pairs_of(x: Tensor) -> tuple[Tensor, ...]:
-    """The rows and the columns of a square's upper triangle."""
-    count = len(x) * (len(x) - 1) // 2
-    lengths = torch.arange(len(x) - 1, -1, -1, device=x.device)
-    rows = torch.repeat_interleave(lengths, output_size=count)
-    return rows, torch.arange(count, device=x.device) + (len(x) - lengths.cumsum(0))[rows]
-
-
-@decomposition("_pdist_forward", {torch.float32, torch.float64})
-def pdist(x: Tensor, p: float = 2) -> Tensor:
-    if x.size(-1) == 0:
-        raise DeclinedError
-    distances: Tensor = torch.ops.aten._cdist_forward(x, x, p, None)
-    return distances[pairs_of(x)]
-
-
-@decomposition("_pdist_backward", {torch.float32, torch.float64})
-def pdist_backward(grad: Tensor, x: Tensor, p: float, distances: Tensor) -> Tensor:
-    pairs = pairs_of(x)
-
-    def square(values: Tensor) -> Tensor:
-        upper = x.new_zeros(len(x), len(x)).index_put_(pairs, values)
-        return upper + upper.t()
-
-    gradient: Tensor = torch.ops.aten._cdist_backward(square(grad), x, x, p, square(distances))
-    return gradient

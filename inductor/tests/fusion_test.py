@@ -158,3 +158,11 @@ def test_random_numbers_fuse_and_follow_the_seed():
     assert not torch.equal(draw(x)[0], uniform)
     torch.manual_seed(1)
     torch.testing.assert_close(draw(x), first, rtol=0, atol=0)
+
+
+def test_a_concatenation_of_a_slice_of_a_concatenation():
+    def function(a, b):
+        inner = torch.cat([a[:, :2], b[:, 2:]], 1)
+        return torch.cat([a[:, :2], inner[:, 2:]], 1) + 1
+
+    check(function, randn(5, 130), randn(5, 130))

@@ -70,7 +70,7 @@ class Space:
         return [self.position(run) for run in runs]
 
     def simplified(self, index: Expr) -> Expr:
-        if index.has(Identity):
+        while index.has(Identity):  # One pass leaves the outer of two that are nested.
             index = index.replace(Identity, lambda inner: inner)
         if not index.has(FloorDiv, ModularIndexing):
             return index

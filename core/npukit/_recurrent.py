@@ -159,6 +159,7 @@ def _run_layers(
     has_biases, layers, dropout, trains, is_bidirectional = options
     directions = 2 if is_bidirectional else 1
     count = 4 if has_biases else 2
+    records = torch.is_grad_enabled() and not torch.is_inference_mode_enabled()
     last_states = []
     for layer in range(layers):
         if layer > 0:
@@ -169,7 +170,7 @@ def _run_layers(
             own: list[Any] = [*parameters[number * count : (number + 1) * count], None, None]
             inputs = (F.linear(x, own[0], own[2]), own[1], own[3], *(state[number] for state in states))
             sweep = Sweep(cell, sizes, is_reversed=direction == 1)
-            needs_graph = torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in inputs)
+            needs_graph = records and any(t is not None and t.requires_grad for t in inputs)
             run = partial(TrainedSweep.apply, sweep) if needs_graph else sweep.run
             output, *last = run(*inputs)
             outputs.append(output)
@@ -206,36 +207,37 @@ def _try_padded(cell: type[Lstm] | type[Gru], x: Tensor, *arguments: Any) -> Ten
     results = _try_layers(cell, steps.flatten(0, 1), [steps.size(1)] * steps.size(0), *others)
     if results is None:
         return None
-    output = results[0].unflatten(0, steps.shape[:2])
+    output = aten._unsafe_view.default(results[0], (*steps.shape[:2], -1))  # A view would limit in-place ops.
     return output.transpose(0, 1) if is_batch_first else output, *results[1:]
 
 
 def _try_packed(cell: type[Lstm] | type[Gru], x: Tensor, sizes: Tensor, *others: Any) -> Tensors | None:
     if x.dim() != 2 or sizes.dim() != 1 or sizes.dtype != torch.long or not sizes.is_cpu:
         return None
-    return _try_layers(cell, x, sizes.tolist(), *others)
+    counts = sizes.tolist()
+    if sum(counts) != len(x) or counts != sorted(counts, reverse=True):
+        return None
+    return _try_layers(cell, x, counts, *others)
 
 
-def _is_transformed(keys: torch.DispatchKeySet) -> bool:
-    """Whether a mode, a subclass, torch.func or forward-mode AD has to see each step."""
-    return (
-        keys.has(torch.DispatchKey.Python)
-        or torch._C._are_functorch_transforms_active()
-        or torch.autograd.forward_ad._current_level >= 0
-    )
+def _is_transformed(arguments: Sequence[Any]) -> bool:
+    """Whether torch.func or a subclass has to see each step. A mode does not count: a checkpoint's two runs must agree."""
+    leaves = [leaf for value in arguments for leaf in (value if isinstance(value, list) else [value])]
+    keys = [torch._C._dispatch_keys(leaf) for leaf in leaves if isinstance(leaf, Tensor)]
+    return torch._C._are_functorch_transforms_active() or any(own.has(torch.DispatchKey.Python) for own in keys)
 
 
 def _override(op: Any, attempt: Callable[..., Tensors | None]) -> None:
-    def kernel(keys: torch.DispatchKeySet, *arguments: Any) -> Any:
+    def kernel(*arguments: Any) -> Any:
         # A compiler's trace takes torch's decomposition in Python, as it does for other devices.
         if torch._C._dispatch_tls_is_dispatch_key_included(torch.DispatchKey.PythonDispatcher):
             return op.decompose(*arguments)
-        results = None if _is_transformed(keys) else attempt(*arguments)
+        results = None if _is_transformed(arguments) else attempt(*arguments)
         return results or op._op_dk(torch.DispatchKey.CompositeImplicitAutograd, *arguments)
 
     never_compile(kernel)
     for key in ("AutogradPrivateUse1", "PrivateUse1"):
-        _library.impl(op, kernel, key, with_keyset=True)
+        _library.impl(op, kernel, key)
     NAMES.add(op.name().removeprefix("aten::"))
 
 

@@ -6,6 +6,8 @@ import pytest
 import torch
 from torch import nn
 from torch.utils._pytree import tree_leaves
+from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 
 import npukit
 from core.tests.support import assert_close, check
@@ -96,3 +98,23 @@ def test_torch_func_and_projections_take_the_loop_of_torch(projection):
         return torch.func.functional_call(models[x.device.type], state, x)[0].square().sum()
 
     check(lambda *arguments: (loss(*arguments), torch.func.grad(loss)(*arguments)), state, torch.randn(6, 2, 3))
+
+
+def test_a_frozen_layer_gives_an_ordinary_tensor():
+    model, x = nn.GRU(5, 7, device="npu"), torch.randn(4, 3, 5, device="npu")
+    with torch.no_grad():
+        out = model(x)[0]
+    with torch.inference_mode(), torch.enable_grad():
+        assert_close(model(x)[0], out.cpu())
+    shift = torch.ones(7, device="npu", requires_grad=True)
+    out += shift
+    out.sum().backward()
+    assert shift.grad.tolist() == [12] * 7
+
+
+def test_a_checkpoint_recomputes_a_layer_under_a_mode():
+    model, x = nn.LSTM(5, 7, device="npu"), torch.randn(4, 3, 5, device="npu", requires_grad=True)
+    out = checkpoint(lambda x: model(x)[0], x, use_reentrant=False)
+    with FlopCounterMode(display=False):
+        out.sum().backward()
+    assert_close(x.grad, torch.autograd.grad(model(x)[0].sum(), x)[0].cpu())

@@ -133,3 +133,12 @@ def test_uneven_bags(mode, includes_last, padding, dtype):
 def test_a_bag_with_a_bad_index_raises(bad):
     with pytest.raises(IndexError, match=f"index {bad} is out of range"):
         F.embedding_bag(torch.tensor([[1, bad]]).npu(), torch.randn(5, 3).npu()).cpu()
+
+
+def test_indices_past_the_last_offset_have_no_gradient():
+    weight, shares = (torch.ones(size, device="npu", requires_grad=True) for size in ((4, 1), (4,)))
+    indices, offsets = torch.arange(4).npu(), torch.arange(3).npu()
+    options = {"mode": "sum", "include_last_offset": True}
+    F.embedding_bag(indices, weight, offsets, **options).sum().backward()
+    F.embedding_bag(indices, weight.detach(), offsets, per_sample_weights=shares, **options).sum().backward()
+    assert weight.grad[:, 0].tolist() == shares.grad.tolist() == [1, 1, 0, 0]

@@ -83,6 +83,8 @@ def embedding_bag(
     padding: int = -1,
 ) -> tuple[Tensor, ...]:
     torch._check(weight.dim() == 2, lambda: f"weight has to be a 2D Tensor, but got Tensor of dimension {weight.dim()}")
+    if shares is not None and shares.dtype != weight.dtype:
+        raise RuntimeError(f"embedding_bag: per_sample_weights must be {weight.dtype}, but got {shares.dtype}")
     common = torch.promote_types(indices.dtype, offsets.dtype)
     if common not in (torch.int32, torch.int64):
         raise RuntimeError(f"embedding_bag: indices and offsets must be int32 or int64, but got {common}")
@@ -125,6 +127,12 @@ def embedding_bag(
     return out.to(weight.dtype), bags.to(indices.dtype), sizes.to(indices.dtype), winners.to(indices.dtype)
 
 
+def is_in_a_bag(indices: Tensor, offsets: Tensor, count: int) -> Tensor:
+    """An offset after those of the `count` bags is where the last one ends."""
+    end = offsets[count] if len(offsets) > count else len(indices)
+    return torch.arange(len(indices), device=indices.device) < end
+
+
 @decomposition("_embedding_bag_backward", FLOATS)
 def embedding_bag_backward(
     grad: Tensor,
@@ -147,6 +155,9 @@ def embedding_bag_backward(
         return grad.new_zeros(weights, grad.size(1)).scatter_add_(0, winners.long(), grad * (sizes > 0)[:, None])
     terms = widened(grad) / sizes.clamp(min=1)[:, None] if mode == MEAN else widened(grad)
     indices = indices[: len(bags)]
+    if len(offsets) > len(grad):
+        is_inside = is_in_a_bag(indices, offsets, len(grad))
+        shares = is_inside.to(grad.dtype) if shares is None else shares * is_inside
     if not scale_by_frequency:
         sums = terms.new_zeros(weights, grad.size(1))
         counts = indices != padding if padding >= 0 else None
@@ -161,7 +172,8 @@ def embedding_bag_backward(
 def embedding_bag_shares_backward(
     grad: Tensor, weight: Tensor, indices: Tensor, offsets: Tensor, bags: Tensor, mode: int, padding: int = -1
 ) -> Tensor:
-    return (widened(grad[bags]) * weight[indices]).sum(1).masked_fill_(indices == padding, 0).to(grad.dtype)
+    is_left_out = (indices == padding) | ~is_in_a_bag(indices, offsets, len(grad))
+    return (widened(grad[bags]) * weight[indices]).sum(1).masked_fill_(is_left_out, 0).to(grad.dtype)
 
 
 @decomposition("_batch_norm_with_update", FLOATS)

@@ -89,3 +89,9 @@ def test_erfinv_of_floats_from_end_to_end():
     y = torch.cat([near_one, -near_one, torch.logspace(-30, 0, 200), torch.tensor([0, -1, 1.5, torch.nan])])
     exact = y.double().erfinv()
     torch.testing.assert_close(y.npu().erfinv().cpu().double(), exact, rtol=4e-7, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("start", [[1, 2.0**-24, 2.0**-53, 2.0**-53], [0, 1e30, -1e30, 1, 1, 1, 1, 1]])
+def test_running_sums_add_one_term_at_a_time(start):
+    for before in range(0, 20, 3):
+        check(lambda x: x.cumsum(0), torch.tensor([0] * before + start + [0] * 20), **EXACT)

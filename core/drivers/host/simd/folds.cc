@@ -101,8 +101,8 @@ void FoldColumns(void* totals, const void* values, size_t rows, size_t columns, 
       __builtin_prefetch(x + (row + int64_t(rows)) * pitch, 0, 2);
       return is_whole ? hn::LoadU(d, x + row * pitch) : hn::LoadN(d, x + row * pitch, columns - i);
     };
-    auto v = load(0);
-    for (size_t row = 1; row < rows; ++row) v = Op::Apply(d, v, load(row));
+    auto v = load(rows - 1);
+    for (size_t row = 0; row + 1 < rows; ++row) v = Op::Apply(d, v, load(row));
     if constexpr (std::is_same_v<T, float>) {
       hn::StoreU(Op::Apply(wide, hn::LoadU(wide, total), hn::PromoteLowerTo(wide, v)), wide, total);
       total += hn::Lanes(wide);
@@ -124,33 +124,42 @@ HWY_INLINE hn::Vec<D> ScanLanes(D d, hn::Vec<D> v) {
   }
 }
 
-// Returns the total.
+template <class T, class Op>
+HWY_INLINE Total<T> ScanEach(T* result, const T* x, size_t count, Total<T> running) {
+  for (size_t i = 0; i < count; ++i) result[i] = T(running = Combine<Op, Total<T>>(running, x[i]));
+  return running;
+}
+
+// Returns the total. The results are those of one term at a time, so that a sum of positive terms never falls.
 template <class T, class Op>
 HWY_INLINE Total<T> ScanRow(T* result, const T* x, size_t count, Total<T> running) {
   constexpr bool kRounds = hwy::IsFloat<T>() && std::is_same_v<Bare<Op>, Op>;
-  constexpr bool kWidens = std::is_same_v<T, float> && std::is_same_v<Op, AddOp>;
   size_t i = 0;
-  // Regrouping what rounds could make a sum of positive terms fall. Floats have the spare digits of a double.
-  if constexpr (!kRounds || kWidens) {
-    using Lane = std::conditional_t<kWidens, double, T>;
-    const hn::ScalableTag<Lane> d;
-    const hn::Rebind<T, decltype(d)> stored;
-    auto carry = hn::Set(d, Lane(running));
+  if constexpr (!kRounds) {
+    const hn::ScalableTag<T> d;
+    auto carry = hn::Set(d, T(running));
     for (; i + hn::Lanes(d) <= count; i += hn::Lanes(d)) {
-      hn::Vec<decltype(d)> v;
-      if constexpr (kWidens) {
-        v = ScanLanes<Op>(d, hn::PromoteTo(d, hn::LoadU(stored, x + i)));
-        hn::StoreU(hn::DemoteTo(stored, Op::Apply(d, carry, v)), stored, result + i);
-      } else {
-        v = ScanLanes<Op>(d, hn::LoadU(d, x + i));
-        hn::StoreU(Op::Apply(d, carry, v), d, result + i);
-      }
+      const auto v = ScanLanes<Op>(d, hn::LoadU(d, x + i));
+      hn::StoreU(Op::Apply(d, carry, v), d, result + i);
       carry = Op::Apply(d, carry, hn::BroadcastLane<hn::MaxLanes(d) - 1>(v));
-      running = hn::GetLane(carry);
     }
+    running = hn::GetLane(carry);
+  } else if constexpr (std::is_same_v<T, float> && std::is_same_v<Op, AddOp>) {
+    // Floats mostly add up exactly in doubles. Where the grouping shows, the rest goes a term at a time.
+    const hn::ScalableTag<double> d;
+    const hn::Rebind<float, decltype(d)> floats;
+    auto carry = hn::Set(d, running);
+    for (; i + hn::Lanes(d) <= count; i += hn::Lanes(d)) {
+      const auto terms = hn::PromoteTo(d, hn::LoadU(floats, x + i));
+      const auto own = ScanLanes<Op>(d, terms), sums = hn::Add(carry, own);
+      const auto before = hn::IfThenElse(hn::FirstN(d, 1), carry, hn::Slide1Up(d, sums));
+      if (!hn::AllTrue(d, hn::Eq(hn::Add(before, terms), sums))) break;
+      hn::StoreU(hn::DemoteTo(floats, sums), floats, result + i);
+      carry = hn::Add(carry, hn::BroadcastLane<hn::MaxLanes(d) - 1>(own));
+    }
+    running = hn::GetLane(carry);
   }
-  for (; i < count; ++i) result[i] = T(running = Combine<Op, Total<T>>(running, x[i]));
-  return running;
+  return ScanEach<T, Op>(result + i, x + i, count - i, running);
 }
 
 template <class T, class Op>

@@ -40,8 +40,9 @@ TEST_CASE("random programs" * doctest::test_suite("random")) { Conform(true); }
 
 TEST_CASE("the conformance suite checks every named kernel") {
   for (const kernels::Schema* schema : kernels::kSchemas) {
-    const std::string name = "kernels." + NameOf(*schema);
-    CHECK_MESSAGE(std::ranges::count(AllChecks(), name, &Check::name) == 1, "there is no check " << name);
+    const std::string name = NameOf(*schema);
+    const auto count = [&](const char* group) { return std::ranges::count(AllChecks(), group + name, &Check::name); };
+    CHECK_MESSAGE(count("kernels.") + count("additions.") == 1, "there is no check of " << name);
   }
 }
 

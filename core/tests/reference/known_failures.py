@@ -1,10 +1,13 @@
 """Where npu differs from the CPU on torch's own test databases. Each is a strict expected failure."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 
 from core.tests.releases import RELEASE
+
+CPU_DESCRIPTION = Path("/proc/cpuinfo").read_text()
 
 
 @dataclass(frozen=True)
@@ -14,6 +17,7 @@ class Failure:
     variants: str = ""  # All of them.
     only_in_full: bool = False  # The samples that show it are not in the seeded share.
     cpu: str = ""  # The instruction set whose order of rounding shows it, if not every one's does.
+    maker: str = ""  # Of the CPU, as Linux names it, if the order in which MKL rounds there shows it.
     on_host: bool = True  # False if only another driver's order of rounding shows it.
     releases: str = ""  # Of torch, such as "2.15 2.16", if not every one shows it.
 
@@ -23,6 +27,7 @@ class Failure:
             listed
             and (not self.releases or "{}.{}".format(*RELEASE) in self.releases.split())
             and self.cpu in ("", torch.backends.cpu.get_cpu_capability())
+            and self.maker in CPU_DESCRIPTION
             and (everything or not self.only_in_full)
         )
 
@@ -49,6 +54,13 @@ KNOWN_FAILURES = {
             "float16",
             only_in_full=True,
             cpu="AVX2",
+        ),
+        Failure(
+            "cov",
+            "Terms of 440 cancel in the weights' gradient. Ours is off by their last bit, and the CPU happens on 0.",
+            "float32",
+            cpu="AVX512",
+            maker="AuthenticAMD",
         ),
         Failure(
             "cov",

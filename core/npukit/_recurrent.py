@@ -221,7 +221,7 @@ def _try_packed(cell: type[Lstm] | type[Gru], x: Tensor, sizes: Tensor, *others:
 
 
 def _is_transformed(arguments: Sequence[Any]) -> bool:
-    """Whether torch.func or a subclass has to see each step. A mode does not count: a checkpoint's two runs must agree."""
+    """Whether torch.func or a subclass has to see each step. Modes do not count: a checkpoint's runs must agree."""
     leaves = [leaf for value in arguments for leaf in (value if isinstance(value, list) else [value])]
     keys = [torch._C._dispatch_keys(leaf) for leaf in leaves if isinstance(leaf, Tensor)]
     return torch._C._are_functorch_transforms_active() or any(own.has(torch.DispatchKey.Python) for own in keys)

@@ -143,6 +143,7 @@ Tensor DrawCounts(std::vector<Tensor> parameters, const OptionalGenerator& gener
 
 }  // namespace
 
+// NOLINTBEGIN(performance-unnecessary-value-param): the signatures are generated from torch's.
 Tensor Poisson(const Tensor& rate, OptionalGenerator generator) {
   return DrawCounts({rate.reshape(-1)}, generator, AttemptPoisson).view(rate.sizes());
 }
@@ -155,5 +156,6 @@ Tensor Binomial(const Tensor& count, const Tensor& probability, OptionalGenerato
   const Tensor trials = count.expand(sizes).reshape(-1);
   return DrawCounts({trials, probability.expand(sizes).reshape(-1)}, generator, AttemptBinomial).view(sizes);
 }
+// NOLINTEND(performance-unnecessary-value-param)
 
 }  // namespace npukit::aten

@@ -177,8 +177,8 @@ void CombineRows(const uint64_t* addresses, const RowTerms& terms) {
   for (size_t row = 1; row < kRowsAhead; ++row) {
     FetchRow(addresses, row, rows, size);
   }
-  const T* source = static_cast<const T*>(values);
-  for (size_t row = 0; row < rows; ++row, source += pitch) {
+  for (size_t row = 0; row < rows; ++row) {
+    const T* source = static_cast<const T*>(values) + int64_t(row) * pitch;
     FetchRow(addresses, row + kRowsAhead, rows, size);
     if (pitch != int64_t(columns)) {
       Fetch(source + int64_t{kRowsAhead} * pitch, size);
@@ -207,7 +207,12 @@ Combiners FindCombiners(npukit_combine combine, DType type) {
   return ForCombine(combine, type, []<class T, class Op>(T, Op) { return kCombiners<T, Op>; });
 }
 
-NPUKIT_VECTOR_OP(SecondOp, (void(a), b));
+struct SecondOp {
+  template <class D, class V>
+  static HWY_INLINE V Apply(D /*d*/, V /*old*/, V term) {
+    return term;
+  }
+};
 
 Combiners FindOverwriters(size_t size) {
   return size == 8 ? kCombiners<uint64_t, SecondOp> : kCombiners<uint32_t, SecondOp>;

@@ -28,7 +28,7 @@ constexpr int kBias = Fused::kBias;
 constexpr int kScale = Fused::kScale;
 constexpr int kAddend = Fused::kAddend;
 
-constexpr int64_t kLongestPixel = 4, kFewestDirectPlaces = 256;
+constexpr int64_t kLongestPixel = 4, kFewestDirectPlaces = 256, kManyChannels = 32;
 constexpr int64_t kLongestStep = 1 << 20;  // Unfolding counts columns in 32 bits.
 
 // A row for each channel, and a column for each place of each image.
@@ -131,13 +131,15 @@ class Convolution final : public Plan {
   }
 
   // oneDNN wins where its vectors of channels need no reordering, where planes are too small to fill vectors of places,
-  // and where the CPU multiplies halves as they are.
+  // and where the CPU multiplies halves as they are. Without AVX-512, many channels also repay its reordering.
   bool PrefersDirect(int64_t groups) const {
     const auto [output, input, weight] = kPlaces[int(direction_)];
     const Sizes& sizes = operands[output].sizes;
     const int64_t places = std::reduce(sizes.begin() + 2, sizes.end(), int64_t{1}, std::multiplies());
     const bool is_channels_last = operands[input].strides[1] == 1 && operands[input].sizes[1] > kLongestPixel;
-    return !is_channels_last && places >= kFewestDirectPlaces && (groups > 1 || operands[0].dtype == NPUKIT_FLOAT32);
+    const bool has_many_channels = std::min(sizes[1], operands[input].sizes[1]) >= kManyChannels;
+    const bool suits_one_group = operands[0].dtype == NPUKIT_FLOAT32 && (HasAvx512() || !has_many_channels);
+    return !is_channels_last && places >= kFewestDirectPlaces && (groups > 1 || suits_one_group);
   }
 
   // False unless it has generated code for this shape. Its reference loops are a thousand times slower.

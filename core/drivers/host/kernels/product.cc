@@ -164,9 +164,7 @@ void Product::Finish(const ValueBlock<T>& sums, int64_t row, int64_t column, boo
 template void Product::Finish(const ValueBlock<float>&, int64_t, int64_t, bool) const;
 template void Product::Finish(const ValueBlock<double>&, int64_t, int64_t, bool) const;
 
-bool HasPairs() {
-  return std::string_view(InstructionSet()) == "AVX3" && onednn::Allows(dnnl::cpu_isa::avx512_core_bf16);
-}
+bool HasPairs() { return HasAvx512() && onednn::Allows(dnnl::cpu_isa::avx512_core_bf16); }
 
 Tiling::Tiling(const Product& shape, int64_t batches, int threads)
     : rows_(shape.rows()), columns_(shape.columns()), threads_(threads) {

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <span>
+#include <string_view>
 
 #include "core/drivers/host/simd/lookahead.h"
 #include "core/vm/program.h"
@@ -159,6 +160,7 @@ inline constexpr int64_t kUnfoldedPitch = kPanelWidth + kLanes;
 void Unfold(const Windows& windows, const Region& block, float* panel);
 
 const char* InstructionSet();
+inline bool HasAvx512() { return std::string_view(InstructionSet()) == "AVX3"; }
 void RuleOutAvx512();
 
 }  // namespace npukit::host

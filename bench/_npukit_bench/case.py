@@ -1,5 +1,6 @@
 """What a case is made of. No module of this package imports torch until it builds a workload."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from importlib import metadata
@@ -7,6 +8,13 @@ from pathlib import Path
 from typing import Any
 
 FLOAT32_BYTES = 4
+
+
+def process_memory(field: str) -> int:
+    """This process's resident bytes: "VmRSS" for now, and "VmHWM" for the peak."""
+    status = Path("/proc/self/status").read_text()
+    (kibibytes,) = re.findall(rf"{field}:\s*(\d+) kB", status)
+    return int(kibibytes) * 1024
 
 
 @dataclass(frozen=True)
@@ -18,6 +26,7 @@ class Workload:
     trains: bool = False
     steps: float = 1  # Times are for one.
     repeats: int = 1  # Calls of `run` in each turn but the first.
+    resting_memory: int = 0  # The bytes of the libraries that it imports, if its peak should leave them out.
 
 
 Build = Callable[[str, str], Workload]  # From a device and the name of a language model.

@@ -7,6 +7,7 @@ from typing import Any
 from _npukit_bench import all_reduce, families, kernels, limits, models, ops, small
 from _npukit_bench.case import Build, Case, Contender
 from _npukit_bench.gpu.cases import GPU, REHEARSAL
+from _npukit_bench.llm.cases import LLM_GROUPS
 
 # With these, glibc keeps what is freed, and the CPU backend does not page-fault.
 TUNED_MALLOC = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40), "MALLOC_TOP_PAD_": str(64 << 20)}
@@ -229,7 +230,7 @@ FLOAT32_GROUPS = {
     "float32": {name: CPU_GROUPS["models"][name] for name in FLOAT32_MODELS} | CPU_GROUPS["families"],
     "compiled-float32": {f"compiled-{name}": CPU_GROUPS["compiled"][f"compiled-{name}"] for name in FLOAT32_MODELS},
 }
-GROUPS = CPU_GROUPS | FLOAT32_GROUPS | GPU.groups() | REHEARSAL.groups()
+GROUPS = CPU_GROUPS | FLOAT32_GROUPS | LLM_GROUPS | GPU.groups() | REHEARSAL.groups()
 CASES = {name: case for group in GROUPS.values() for name, case in group.items()}
 
 # For the geometric mean over a whole group, against one peer.

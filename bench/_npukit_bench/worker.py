@@ -8,7 +8,6 @@ import contextlib
 import ctypes
 import gc
 import json
-import re
 import sys
 import time
 from pathlib import Path
@@ -18,7 +17,7 @@ import torch
 
 from _npukit import runtime
 from _npukit.commands import first_line
-from _npukit_bench.case import Case, Contender, Workload
+from _npukit_bench.case import Case, Contender, Workload, process_memory
 from _npukit_bench.cases import CASES
 
 # After this, the threads that a turn left spinning are asleep, and take no core from the next process.
@@ -34,13 +33,6 @@ def forget_peak_memory() -> None:
         trim(0)
     with contextlib.suppress(OSError):
         Path("/proc/self/clear_refs").write_text(RESET_PEAK_RSS)
-
-
-def peak_memory() -> int:
-    """The peak resident size of this process, in bytes."""
-    status = Path("/proc/self/status").read_text()
-    (kibibytes,) = re.findall(r"VmHWM:\s*(\d+) kB", status)
-    return int(kibibytes) * 1024
 
 
 def forget_peak_device_memory(device: str) -> None:
@@ -103,7 +95,8 @@ class Loaded:
     def measure(self) -> dict[str, Any]:
         """The reply to a request for a turn."""
         seconds, _ = take_turn(self._workload, self._device, self._workload.repeats)
-        memory = peak_device_memory(self._device) if self._on_gpu else peak_memory()
+        resident = process_memory("VmHWM") - self._workload.resting_memory
+        memory = peak_device_memory(self._device) if self._on_gpu else resident
         fallbacks = runtime.fallback_counts()
         return {"seconds": seconds, "memory": memory, "fallbacks": fallbacks, "first": self._first_seconds}
 

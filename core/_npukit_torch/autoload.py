@@ -1,5 +1,6 @@
-"""The `torch.backends` entry point, which every `import torch` calls."""
+"""The entry points that every `import torch` and every `import bitsandbytes` calls."""
 
+import importlib
 import os
 import sys
 import warnings
@@ -18,3 +19,9 @@ def autoload() -> None:
             import npukit  # noqa: F401
     except Exception as error:  # It would make `import torch` fail.
         warnings.warn(f"npukit did not load: {error}", stacklevel=1)
+
+
+def serve_bitsandbytes() -> None:
+    """For `import bitsandbytes`: registers the npu kernels. If npukit is imported later, it registers them itself."""
+    if "npukit._quantization" in sys.modules:
+        importlib.import_module("npukit._quantization.bitsandbytes_backend").register()

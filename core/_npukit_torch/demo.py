@@ -1,6 +1,7 @@
 """Generate text with a language model on npu, and compare the speed with the CPU's."""
 
 import argparse
+import importlib.util
 import sys
 import time
 from collections.abc import Callable
@@ -9,10 +10,12 @@ from typing import Any
 
 from _npukit.commands import CommandError, first_line, positive, require_device
 from _npukit.text import printable
+from _npukit_torch import quantizing
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 DEFAULT_TOKENS = 64
 WARM_UP_TOKENS = 2
+BITS = ("int8", "int4")
 
 # Given a device, the most tokens and whether to show them as they come, returns the new tokens.
 Generate = Callable[[str, int, bool], list[int]]
@@ -22,6 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     """Adds the command's arguments."""
     parser.add_argument("--model", default=DEFAULT_MODEL, metavar="NAME_OR_FOLDER", help="default: %(default)s")
     parser.add_argument("--prompt", default="Explain in a few sentences why the sky is blue.")
+    parser.add_argument("--quantize", choices=BITS, help="the weights on npu, with torchao")
     parser.add_argument(
         "--tokens", type=positive, default=DEFAULT_TOKENS, help="the most to generate (default: %(default)s)"
     )
@@ -120,11 +124,10 @@ def _built_in(options: argparse.Namespace) -> tuple[Any, Generate]:
     return model, generate
 
 
-def _measure(model: Any, generate: Generate, device: str, count: int) -> tuple[list[int], float]:
+def _measure(generate: Generate, device: str, count: int) -> tuple[list[int], float]:
     """The new tokens, and how many came in a second. Only those of npu are shown."""
     import torch
 
-    model.to(device)
     with torch.inference_mode():
         generate(device, WARM_UP_TOKENS, False)
         start = time.perf_counter()
@@ -134,11 +137,13 @@ def _measure(model: Any, generate: Generate, device: str, count: int) -> tuple[l
 
 
 def main(options: argparse.Namespace) -> None:
-    """Answers the prompt on npu and then on the CPU, and prints both speeds."""
+    """Answers the prompt on the CPU and then on npu, and prints both speeds."""
     if not options.prompt.strip():
         raise CommandError("--prompt is empty.")
     if printable(options.prompt) != options.prompt:
         raise CommandError("--prompt is not UTF-8.")
+    if options.quantize and not importlib.util.find_spec("torchao"):
+        raise CommandError("--quantize needs torchao. Run: pip install torchao")
     require_device()
     import torch
 
@@ -146,10 +151,17 @@ def main(options: argparse.Namespace) -> None:
 
     model, generate = _pretrained(options) or _built_in(options)
     print(f"\n> {options.prompt}\n")
-    npu_tokens, npu_rate = _measure(model, generate, "npu", options.tokens)
-    cpu_tokens, cpu_rate = _measure(model, generate, "cpu", options.tokens)
+    cpu_tokens, cpu_rate = _measure(generate, "cpu", options.tokens)
+    cpu_bytes = quantizing.bytes_of_linear_layers(model)
+    model.to("npu")
+    if options.quantize:
+        quantizing.quantize(model, options.quantize)
+    npu_tokens, npu_rate = _measure(generate, "npu", options.tokens)
     fallbacks = sum(npukit.fallback_counts().values())
     agreement = "the same tokens" if npu_tokens == cpu_tokens else "other tokens"
     print(f"\nnpu  {npu_rate:.1f} tokens/s on {torch.get_device_module('npu').get_device_name()}")
     print(f"cpu  {cpu_rate:.1f} tokens/s, and {agreement}")
     print(f"npu ran at {npu_rate / cpu_rate:.2f}x the CPU's speed, with {fallbacks} fallbacks")
+    if options.quantize:
+        sizes = [f"{size / 1e6:.3g} MB" for size in (quantizing.bytes_of_linear_layers(model), cpu_bytes)]
+        print(f"The linear layers take {sizes[0]} in {options.quantize} on npu, and {sizes[1]} in float32 on the CPU")

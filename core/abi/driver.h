@@ -453,6 +453,34 @@ typedef struct npukit_traits {
  *   out[b] = the sum of shares[e] * table[indices[e]] over bounds[b] <= e < bounds[b + 1], in float32 or wider.
  *   It leaves out each e that is not in [0, E), and each whose index is not in [0, R).
  *   `indices` and `bounds` are INT64. Beside fp16 or bf16, `out` may be float32.
+ *
+ * "quantized_matmul", version 1
+ *   Outputs: out[M,N].
+ *   Inputs: a[M,K], codes[N,ceil(K*bits/8)], scales[N,G], [zero_points[N,G]], [offsets[N,G]], [table[2^bits]],
+ *     [bias[N]].
+ *   Attributes: bits=8, group_size=0, high_first=0, may_round=0.
+ *   out = a @ w^T + bias, in float32, where w[n,k] = (v[n,k] - zero_points[n,g]) * scales[n,g] + offsets[n,g].
+ *   g = k / group_size, and G = ceil(K / group_size).
+ *   `codes` is UINT8. It holds a code of 8 or 4 bits for each v: its value in two's complement, or its place in
+ *   `table`. The even k is in the low half of a byte, or with high_first=1 in the high half.
+ *   `zero_points` is INT8 or a float. The others are float32, fp16 or bf16, each as it likes.
+ *   With may_round=1, a driver may move an element of `a` by 2^-14 of the greatest magnitude in its row, and may
+ *   give NaN for a row that has an infinity.
+ *
+ * "integer_matmul", version 1
+ *   Outputs: out[M,N].
+ *   Inputs: a[M,K], b[K,N].
+ *   out = a @ b, exactly. `a` is INT8 or UINT8, `b` is INT8, and `out` is INT32, whose sums wrap.
+ *
+ * "paged_attention", version 1
+ *   Outputs: out[T,H,V], logsumexp[T,H].
+ *   Inputs: query[T,H,E], key[P,S,G,E], value[P,S,G,V], pages[T,M], spans[T,2].
+ *   Attributes: scale=1.0.
+ *   As "attention", for queries that each have keys of their own. Query t sees the keys s with
+ *   spans[t,0] <= s < spans[t,1], and key s is key[pages[t, s / S], s % S]. No other key or value counts. The
+ *   lengths are data, so one plan and one graph serve a cache as it fills.
+ *   It leaves out each s that is not in [0, M * S), and each whose page is not in [0, P).
+ *   `pages` and `spans` are INT32, and `logsumexp` is float32. The others are float32, fp16 or bf16.
  */
 
 typedef enum npukit_epilogue {

@@ -5,6 +5,8 @@
 #include "core/conformance/checks.h"
 #include "core/conformance/convolution.h"
 #include "core/conformance/operands.h"
+#include "core/conformance/paged_attention.h"
+#include "core/conformance/quantized.h"
 
 namespace npukit::conformance {
 namespace {
@@ -273,6 +275,12 @@ void AddKernelChecks(Checks& checks) {
   checks.push_back({"requests.unknown", 2, Unknown});
   checks.push_back({"additions.math_mode", 2, MathMode});
   checks.push_back({"additions.sum_bags", 2, [](Session& session) { EachCase(session, 30, SumBags); }});
+  for (const auto& [name, cases, check] : {std::tuple{"quantized_matmul", 90, &CheckQuantizedMatmul},
+                                           {"integer_matmul", 30, &CheckIntegerMatmul},
+                                           {"paged_attention", 24, &CheckPagedAttention}}) {
+    const auto run = [cases = cases, check = check](Session& session) { EachCase(session, cases, check); };
+    checks.push_back({std::string("additions.") + name, 2, run});
+  }
 }
 
 }  // namespace npukit::conformance

@@ -120,6 +120,13 @@ def test_demo_falls_back_to_the_built_in_model(before, advice, tmp_path):
     assert re.search(r"\n(\w{4}\s){5}\nnpu +[\d.]+ tokens/s.*\ncpu .* the same tokens\n.* 0 fallbacks\n", result.stdout)
 
 
+def test_demo_quantises_the_built_in_model(tmp_path):
+    variables = {"HF_HUB_OFFLINE": 1, "HF_HOME": tmp_path, "NPUKIT_FALLBACK": "error"}
+    printed = npukit("demo", "--tokens", 5, "--quantize", "int4", **variables).stdout
+    quantised, original = re.search(r"0 fallbacks\n.* ([\d.]+) MB in int4 .* ([\d.]+) MB in float32", printed).groups()
+    assert float(quantised) < float(original) / 6
+
+
 def test_demo_refuses_a_folder_without_a_model(tmp_path):
     result = npukit("demo", "--model", tmp_path)
     assert result.returncode == 1 and f'npukit: Cannot load the model "{tmp_path}"' in result.stderr

@@ -166,3 +166,20 @@ def test_a_concatenation_of_a_slice_of_a_concatenation():
         return torch.cat([a[:, :2], inner[:, 2:]], 1) + 1
 
     check(function, randn(5, 130), randn(5, 130))
+
+
+def repeated_in_a_row(heads):
+    return heads[:, :, None].expand(-1, -1, 3, -1, -1).flatten(1, 2)
+
+
+@pytest.mark.parametrize(
+    ("repeat", "copies"),
+    [(repeated_in_a_row, False), (lambda x: x.repeat_interleave(3, 1), False), (lambda x: x.repeat(1, 3, 1, 1), True)],
+)
+@pytest.mark.parametrize("grad", [False, True])
+def test_attention_reads_repeated_key_heads_in_place(repeat, copies, grad):
+    def attend(query, key, value):
+        return F.scaled_dot_product_attention(query, repeat(key), repeat(value))
+
+    launches = check(attend, randn(2, 6, 1, 8, grad=grad), randn(2, 2, 40, 8, grad=grad), randn(2, 2, 40, 8))
+    assert grad or (fused(launches) > 0) == copies

@@ -193,5 +193,68 @@ SUM_BAGS = Kernel(
     multiply_adds="Elements(indices) * Size(table, 1)",
 )
 
+QUANTIZED_MATMUL = Kernel(
+    "quantized_matmul",
+    version=1,
+    outputs=(Operand("out", "M,N"),),
+    inputs=(
+        Operand("a", "M,K"),
+        Operand("codes", "N,ceil(K*bits/8)"),
+        Operand("scales", "N,G"),
+        Operand("zero_points", "N,G", optional=True),
+        Operand("offsets", "N,G", optional=True),
+        Operand("table", "2^bits", optional=True),
+        Operand("bias", "N", optional=True),
+    ),
+    attributes=(
+        Integer("bits", 8, always_sent=True),
+        Integer("group_size", 0, always_sent=True),
+        Flag("high_first", 0),
+        Flag("may_round", 0),
+    ),
+    definition="""
+        out = a @ w^T + bias, in float32, where w[n,k] = (v[n,k] - zero_points[n,g]) * scales[n,g] + offsets[n,g].
+        g = k / group_size, and G = ceil(K / group_size).
+        `codes` is UINT8. It holds a code of 8 or 4 bits for each v: its value in two's complement, or its place in
+        `table`. The even k is in the low half of a byte, or with high_first=1 in the high half.
+        `zero_points` is INT8 or a float. The others are float32, fp16 or bf16, each as it likes.
+        With may_round=1, a driver may move an element of `a` by 2^-14 of the greatest magnitude in its row, and may
+        give NaN for a row that has an infinity.
+    """,
+    multiply_adds="Elements(out) * Size(a, 1)",
+)
+
+INTEGER_MATMUL = Kernel(
+    "integer_matmul",
+    version=1,
+    outputs=(Operand("out", "M,N"),),
+    inputs=(Operand("a", "M,K"), Operand("b", "K,N")),
+    definition="out = a @ b, exactly. `a` is INT8 or UINT8, `b` is INT8, and `out` is INT32, whose sums wrap.",
+    multiply_adds="Elements(out) * Size(a, 1)",
+    callers=Callers("_int_mm", "F.torch._int_mm(x[0, 0].char(), x[0, 0].char())"),
+)
+
+PAGED_ATTENTION = Kernel(
+    "paged_attention",
+    version=1,
+    outputs=(Operand("out", "T,H,V"), Operand("logsumexp", "T,H")),
+    inputs=(
+        Operand("query", "T,H,E"),
+        Operand("key", "P,S,G,E"),
+        Operand("value", "P,S,G,V"),
+        Operand("pages", "T,M"),
+        Operand("spans", "T,2"),
+    ),
+    attributes=(Real("scale", 1, always_sent=True),),
+    definition="""
+        As "attention", for queries that each have keys of their own. Query t sees the keys s with
+        spans[t,0] <= s < spans[t,1], and key s is key[pages[t, s / S], s % S]. No other key or value counts. The
+        lengths are data, so one plan and one graph serve a cache as it fills.
+        It leaves out each s that is not in [0, M * S), and each whose page is not in [0, P).
+        `pages` and `spans` are INT32, and `logsumexp` is float32. The others are float32, fp16 or bf16.
+    """,
+    multiply_adds="2 * Elements(query) * Size(pages, 1) * Size(key, 1)",
+)
+
 # Every row above, in its order.
 KERNELS = tuple(row for row in list(globals().values()) if isinstance(row, Kernel))

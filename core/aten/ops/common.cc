@@ -20,6 +20,22 @@ Tensor Dense(const Tensor& source) {
   return result;
 }
 
+Tensor Restrided(const Tensor& tensor, IntArrayRef sizes, IntArrayRef strides, std::optional<ScalarType> type) {
+  const caffe2::TypeMeta dtype = c10::scalarTypeToTypeMeta(type.value_or(tensor.scalar_type()));
+  Tensor view =
+      at::detail::make_tensor<c10::TensorImpl>(c10::Storage(tensor.storage()), c10::DispatchKey::PrivateUse1, dtype);
+  const auto offset = int64_t(tensor.storage_offset() * tensor.itemsize() / dtype.itemsize());
+  view.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides, offset);
+  return view;
+}
+
+Tensor AsRows(const Tensor& tensor) {
+  if (tensor.dim() == 2) return tensor;
+  const int64_t columns = tensor.size(-1);
+  const int64_t rows = c10::multiply_integers(tensor.sizes().slice(0, tensor.dim() - 1));
+  return Restrided(tensor.contiguous(), {rows, columns}, {columns, 1});
+}
+
 Tensor Zeros(IntArrayRef sizes, const at::TensorOptions& options) {
   Tensor result = NewTensor(sizes, options);
   return Zero(result);
@@ -45,6 +61,13 @@ void CheckBroadcastsTo(const Tensor& source, const Tensor& target) {
   const at::DimVector sizes = at::infer_size_dimvector(target.sizes(), source.sizes());
   TORCH_CHECK(target.sizes() == IntArrayRef(sizes), "output with shape ", target.sizes(),
               " doesn't match the broadcast shape ", IntArrayRef(sizes));
+}
+
+void CheckOnOneDevice(std::initializer_list<OptionalTensor> tensors) {
+  const c10::Device device = (*tensors.begin())->device();
+  for (const OptionalTensor& tensor : tensors) {
+    if (IsGiven(tensor) && tensor->device() != device) ThrowMixedDevices(device, tensor->device());
+  }
 }
 
 ScalarType WidestFloat(const Tensor& tensor) {

@@ -11,6 +11,10 @@ void Assign(const Tensor& target, const Tensor& source);
 Tensor Converted(const Tensor& source, ScalarType type);
 // `source` itself if it is dense in some order of its dimensions, or else a contiguous copy.
 Tensor Dense(const Tensor& source);
+// The same memory with other sizes and strides, without the dispatcher. With a narrower type, they count its elements.
+Tensor Restrided(const Tensor& tensor, IntArrayRef sizes, IntArrayRef strides, std::optional<ScalarType> type = {});
+// The tensor as a matrix whose columns are its last dimension. It is a copy if its layout requires that.
+Tensor AsRows(const Tensor& tensor);
 Tensor Zeros(IntArrayRef sizes, const at::TensorOptions& options);
 // With the strides that torch's empty_like would give.
 Tensor NewLike(const Tensor& tensor, std::optional<ScalarType> type = {});
@@ -20,6 +24,8 @@ Tensor& Deliver(const Tensor& result, Tensor& out);
 // Throws unless the tensor is planes, or a batch of them, in which only the batch may be empty.
 void CheckPlanes(const Tensor& tensor, int spatial);
 void CheckBroadcastsTo(const Tensor& source, const Tensor& target);
+// For an op that has no generated entry. Absent tensors do not count, and the first is not one.
+void CheckOnOneDevice(std::initializer_list<OptionalTensor> tensors);
 
 // float for the halves, and otherwise the type itself.
 inline ScalarType Widened(ScalarType type) { return c10::isReducedFloatingType(type) ? at::kFloat : type; }

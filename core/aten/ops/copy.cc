@@ -6,6 +6,7 @@
 
 #include "core/aten/launch/pointwise.h"
 #include "core/aten/ops/common.h"
+#include "core/aten/ops/float8.h"
 #include "core/aten/ops/strands.h"
 
 namespace npukit::aten {
@@ -186,6 +187,7 @@ void Assign(const Tensor& target, const Tensor& source) {
     if (target.const_data_ptr() == source.const_data_ptr()) return;
     return runtime::CopyOnDevice(CurrentStream(target), Writable(target), LocationOf(source), target.nbytes());
   }
+  if (IsNpu(source) && IsFloat8Conversion(target, source)) return ConvertFloat8(target, source);
   const bool as_bits = IsNpu(source) && SameEncoding(target, source) && MovesAsBits(target);
   as_bits ? CopyByProgram(Bits(target), Bits(source)) : CopyByProgram(target, source);
 }

@@ -101,6 +101,9 @@ kernel("_addmm_activation", "AddMmActivation")
 kernel("addmv", "AddMv")
 kernel("dot vdot", "Dot")
 
+# integer_products.cc
+kernel("_int_mm", "IntegerMm")
+
 # convolution.cc
 kernel("convolution_overrideable", "Convolution")
 kernel("convolution_backward_overrideable", "ConvolutionBackward")

@@ -40,14 +40,15 @@ def never_compile(kernel: Callable[..., Any]) -> None:
 
 
 def register(op: Any, function: Callable[..., Any], dtypes: set[torch.dtype]) -> None:
-    """`function` serves the calls whose first tensor has one of `dtypes`, and whose other tensors are real."""
+    """`function` serves the calls whose first tensor has one of `dtypes`, and whose others have those or real ones."""
     before = torch.library.get_kernel(op, KEY)
+    others = REAL | dtypes
 
     def kernel(keys: torch.DispatchKeySet, *args: Any, **kwargs: Any) -> Any:
         if getattr(_thread, "declined", False):
             return before.call_boxed(keys, *args, **kwargs)
         tensors = [value for value in (*args, *kwargs.values()) if isinstance(value, Tensor)]
-        served = all(tensor.dtype in (REAL if i else dtypes) for i, tensor in enumerate(tensors))
+        served = all(tensor.dtype in (others if i else dtypes) for i, tensor in enumerate(tensors))
         if served and kwargs.get("dtype") in (None, *REAL):
             try:
                 return function(*args, **kwargs)

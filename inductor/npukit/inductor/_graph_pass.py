@@ -15,7 +15,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from _npukit import runtime, vm
 from _npukit.version import VERSION
 from npukit import _torch_compat
-from npukit.inductor import _epilogues, _formula_lowering, _formulas, _options, _overwriting, _policy
+from npukit.inductor import _epilogues, _formula_lowering, _formulas, _grouped_heads, _options, _overwriting, _policy
 
 aten, prims = torch.ops.aten, torch.ops.prims
 
@@ -85,6 +85,7 @@ class Prepare(CustomGraphModulePass):
     def __call__(self, gm: GraphModule) -> None:
         _options.is_native(), _options.kept_whole()  # Either raises for a bad value.
         _epilogues.fold(gm.graph)
+        _grouped_heads.share(gm.graph)
         _overwriting.protect(gm.graph)
         for node in list(gm.graph.nodes):
             op = node.target

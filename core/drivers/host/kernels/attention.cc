@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/drivers/host/kernels/block.h"
+#include "core/drivers/host/kernels/key_span.h"
 #include "core/drivers/host/kernels/plan.h"
 
 namespace npukit::host {
@@ -11,6 +12,7 @@ namespace {
 
 // A run of queries shares the packing of its keys and values. The scores of a strip of them stay in the L1 cache.
 constexpr int64_t kKeys = 256, kLongestRun = 264, kStrip = 12;
+constexpr int64_t kRunInCache = 8 * kStrip;
 constexpr int64_t kQueries = 66;  // For gradients, which also sum along the queries.
 
 // The forward kernel's operands, which are also the last of the backward kernel's.
@@ -57,9 +59,10 @@ class Attention : public Plan {
   struct Place {
     const npukit_kernel_launch& launch;
     int64_t batch, head, query, count;
+    KeySpan keys = {0, INT64_MAX};  // The mask hides the others.
 
     Place Part(int64_t first, int64_t most) const {
-      return {launch, batch, head, query + first, std::min(most, count - first)};
+      return {launch, batch, head, query + first, std::min(most, count - first), keys};
     }
   };
 
@@ -75,7 +78,9 @@ class Attention : public Plan {
     return all.Submatrix(key, 0, count, all.columns);
   }
 
-  int64_t VisibleKeys(const Place& at) const { return causal_ ? std::min(keys_, at.query + at.count) : keys_; }
+  int64_t VisibleKeys(const Place& at) const {
+    return std::min({keys_, at.keys.end, causal_ ? at.query + at.count : keys_});
+  }
 
   template <class T>
   ValueBlock<T> ScaledQueries(const Place& at) const {
@@ -133,16 +138,40 @@ class Forward final : public Attention {
 
   void Run(Pool& pool, const npukit_kernel_launch& launch) const override {
     const int64_t wanted = CeilDiv(8 * (pool.threads() - 1) + 1, batches_ * heads_);
-    const int64_t length = EvenPart(queries_, std::clamp(queries_ / wanted + 1, 4 * kStrip, kLongestRun), kStrip);
+    // Which queries run together must not depend on the threads.
+    const bool may_be_cache = operands[kMask].present && !causal_ && queries_ < keys_;
+    const int64_t most = may_be_cache ? kRunInCache : std::clamp(queries_ / wanted + 1, 4 * kStrip, kLongestRun);
+    const int64_t length = EvenPart(queries_, most, kStrip);
     const int64_t runs = CeilDiv(queries_, length);
     pool.Run(batches_ * heads_ * runs, [&](int64_t i) {
       const Place head = {launch, i / runs / heads_, i / runs % heads_, 0, queries_};
       const Place at = head.Part((runs - 1 - i % runs) * length, length);  // The longest causal rows go first.
-      type_ == NPUKIT_FLOAT64 ? RunQueries<double>(at) : RunQueries<float>(at);
+      if (type_ == NPUKIT_FLOAT64) return RunQueries<double>(at);
+      may_be_cache ? RunOnFilledKeys(at) : RunQueries<float>(at);
     });
   }
 
  private:
+  // A static cache's mask hides its unfilled end, and that of packed requests hides the other requests' keys.
+  // Neighbouring queries run together if their keys overlap.
+  void RunOnFilledKeys(const Place& at) const {
+    const Matrix mask = QueryRows(at, kMask);
+    Place together = at.Part(0, 1);
+    together.keys = UnhiddenKeys(mask.Submatrix(0, 0, 1, keys_));
+    for (int64_t i = 1; i < at.count; ++i) {
+      const KeySpan span = mask.row_stride == 0 ? together.keys : UnhiddenKeys(mask.Submatrix(i, 0, 1, keys_));
+      if (span.first >= together.keys.end || span.end <= together.keys.first) {
+        RunQueries<float>(together);
+        together.query = at.query + i;
+        together.count = 0;
+        together.keys = span;
+      }
+      together.keys = {std::min(together.keys.first, span.first), std::max(together.keys.end, span.end)};
+      ++together.count;
+    }
+    RunQueries<float>(together);
+  }
+
   template <class T>
   void RunQueries(const Place& at) const {
     thread_local Scratch scratch[3];
@@ -150,17 +179,19 @@ class Forward final : public Attention {
     ValueBlock<T> out(scratch[0], at.count, channels_);
     T greatest[kLongestRun], total[kLongestRun];
     std::fill_n(greatest, at.count, -INFINITY), std::fill_n(total, at.count, 0);
-    for (int64_t key = 0; key < VisibleKeys(at); key += kKeys) {
+    const int64_t sharing = at.keys.end == INT64_MAX ? queries_ : at.count;
+    for (int64_t key = at.keys.first; key < VisibleKeys(at); key += kKeys) {
       const int64_t count = std::min(kKeys, VisibleKeys(at) - key);
-      const RightSide keys(scratch[1], KeyRows(at, kKey, key, count).Transposed(), queries_);
-      const RightSide values(scratch[2], KeyRows(at, kValue, key, count), queries_);
+      const bool adds = key > at.keys.first;
+      const RightSide keys(scratch[1], KeyRows(at, kKey, key, count).Transposed(), sharing);
+      const RightSide values(scratch[2], KeyRows(at, kValue, key, count), sharing);
       for (int64_t i = 0; i < at.count; i += kStrip) {
         const Place strip = at.Part(i, kStrip);
         if (VisibleKeys(strip) <= key) continue;
         ValueBlock<T> scores = Scores(strip, queries.Rows(i, strip.count), keys, key), sums = out.Rows(i, strip.count);
-        Weigh(scores, key > 0 ? &sums : nullptr, greatest + i, total + i);
+        Weigh(scores, adds ? &sums : nullptr, greatest + i, total + i);
         if (dropout_ > 0) Drop(strip, key, scores, scores);
-        sums.Multiply(scores, values, key > 0);
+        sums.Multiply(scores, values, adds);
       }
     }
     for (int64_t i = 0; i < at.count; ++i) {

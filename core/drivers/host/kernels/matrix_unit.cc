@@ -4,6 +4,8 @@ namespace npukit::host {
 
 bool HasMatrixUnit(DType dtype) {
   using enum dnnl::cpu_isa;
+  // Without VNNI, oneDNN's sums of bytes saturate.
+  if (dtype == NPUKIT_INT8) return onednn::Allows(avx512_core_vnni) || onednn::Allows(avx2_vnni);
   if (dtype == NPUKIT_FLOAT16) return onednn::Allows(avx512_core_amx_fp16);
   return dtype == NPUKIT_BFLOAT16 && (imitates_matrix_unit || onednn::Allows(avx512_core_amx));
 }
@@ -18,7 +20,7 @@ std::optional<UnitProduct> UnitProduct::Make(const Matrix& a, const Matrix& b, i
   };
   const auto left = layout(a), right = layout(b);
   if (!left || !right) return {};
-  const auto out = layout({nullptr, NPUKIT_FLOAT32, a.rows, b.columns, pitch, 1});
+  const auto out = layout({nullptr, vm::ValueType(a.dtype), a.rows, b.columns, pitch, 1});
   const dnnl::matmul::primitive_desc description(onednn::Engine(), left, right, out, onednn::PlanFor(1), true);
   if (!description || !std::string_view(description.impl_info_str()).starts_with("brg")) return {};
   return UnitProduct{dnnl::matmul(description), left, right, out, description.scratchpad_desc()};

@@ -1,4 +1,4 @@
-// Tiles of a product of halves on a CPU's matrix unit (AMX), for which oneDNN generates the code.
+// Tiles of a product on a CPU's matrix unit, for which oneDNN generates the code: AMX, or for bytes also VNNI.
 #pragma once
 
 #include <optional>

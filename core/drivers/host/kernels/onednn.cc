@@ -15,7 +15,14 @@ bool Allows(dnnl::cpu_isa isa) { return (int(dnnl::get_effective_cpu_isa()) & in
 
 dnnl::memory::data_type TypeOf(DType dtype) {
   using Type = dnnl::memory::data_type;
-  return dtype == NPUKIT_FLOAT16 ? Type::f16 : dtype == NPUKIT_BFLOAT16 ? Type::bf16 : Type::f32;
+  switch (dtype) {
+    case NPUKIT_UINT8: return Type::u8;
+    case NPUKIT_INT8: return Type::s8;
+    case NPUKIT_INT32: return Type::s32;
+    case NPUKIT_FLOAT16: return Type::f16;
+    case NPUKIT_BFLOAT16: return Type::bf16;
+    default: return Type::f32;
+  }
 }
 
 dnnl::primitive_attr PlanFor(int threads) {

@@ -6,9 +6,11 @@ from typing import Any, TypeVar
 import torch
 from torch.utils._pytree import tree_map_only
 
+from npukit._quantization import npu_ops
+
 F = TypeVar("F", bound=Callable[..., Any])
 
-NAMES: set[str] = set()
+NAMES: set[str] = set(npu_ops.NAMES)  # Core defines those.
 _library = torch.library.Library("npu", "DEF")
 _AUTOCAST = torch._C.DispatchKeySet(torch._C._dispatch_key_parse("AutocastPrivateUse1"))
 

@@ -1,0 +1,1 @@
+"""Quantised language models, against llama.cpp."""

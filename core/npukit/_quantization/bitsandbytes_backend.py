@@ -1,0 +1,150 @@
+"""The npu kernels of bitsandbytes' ops. Its own default kernels serve the rest, which are plain torch ops."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from npukit._decompositions.registry import never_compile
+from npukit._quantization.layer import dequantize, quantized_linear
+
+NESTED_BLOCK = 256  # Of the scales, when they are quantised too.
+WEIGHTS_IN_BLOCK = 1 << 20
+SQUARED_STEP = 1 / 127**2
+
+_library = torch.library.Library("bitsandbytes", "IMPL")
+
+
+@functools.cache
+def _table(quant_type: str, device: torch.device) -> Any:
+    from bitsandbytes.functional import get_4bit_type
+
+    if quant_type not in ("nf4", "fp4"):
+        raise ValueError(f'quant_type is "{quant_type}". Choose nf4 or fp4.')
+    with torch.inference_mode(False):
+        return get_4bit_type(quant_type, device=device)
+
+
+def _bytes(packed: Tensor, count: int) -> Tensor:
+    """Of that many codes of 4 bits. They may be stored in a wider dtype, and then padded."""
+    flat = packed.reshape(-1).view(torch.uint8)
+    return flat[: (count + 1) // 2]
+
+
+def _decoded(packed: Tensor, count: int, absmax: Tensor, blocksize: int, table: Tensor, dtype: torch.dtype) -> Any:
+    """Blocks take no notice of rows, so the whole weight is one row here."""
+    if count == 0:
+        return absmax.new_empty(0, dtype=dtype)
+    return dequantize(count, dtype, _bytes(packed, count)[None], absmax[None], 4, blocksize, None, None, table, True)
+
+
+def _dequantize_4bit(
+    packed: Tensor, absmax: Tensor, blocksize: int, quant_type: str, shape: Sequence[int], dtype: torch.dtype
+) -> Any:
+    return _decoded(packed, math.prod(shape), absmax, blocksize, _table(quant_type, packed.device), dtype).view(shape)
+
+
+def _dequantize_blockwise(
+    codes: Tensor, absmax: Tensor, table: Tensor, blocksize: int, dtype: torch.dtype, offset: Tensor | None = None
+) -> Any:
+    if codes.numel() == 0:
+        return torch.empty_like(codes, dtype=dtype)
+    offsets = None if offset is None else offset.view(1, 1)
+    values = dequantize(codes.numel(), dtype, codes.reshape(1, -1), absmax[None], 8, blocksize, None, offsets, table)
+    return values.view(codes.shape)
+
+
+def _linear_across_blocks(
+    x: Tensor, packed: Tensor, rows: int, absmax: Tensor, blocksize: int, table: Tensor, bias: Tensor | None
+) -> Tensor:
+    """For blocks that cross the ends of rows. It dequantises some rows at a time, which begin with a block."""
+    depth = x.size(-1)
+    aligned = blocksize // math.gcd(depth, blocksize)
+    step = max(WEIGHTS_IN_BLOCK // (depth * aligned), 1) * aligned
+    codes = _bytes(packed, rows * depth)
+    parts = []
+    for first in range(0, rows, step):
+        start, count = first * depth, min(step, rows - first) * depth
+        scales = absmax[start // blocksize : -(-(start + count) // blocksize)]
+        weight = _decoded(codes[start // 2 :], count, scales, blocksize, table, x.dtype).view(-1, depth)
+        parts.append(torch.nn.functional.linear(x, weight, None if bias is None else bias[first : first + step]))
+    return torch.cat(parts, -1)
+
+
+def _gemv_4bit(
+    x: Tensor,
+    packed: Tensor,
+    shape: Sequence[int],
+    absmax: Tensor,
+    table: Tensor,
+    blocksize: int,
+    bias: Tensor | None = None,
+) -> Any:
+    rows, depth = shape
+    if x.size(-1) != depth:
+        raise ValueError(f"An input of sizes {list(x.shape)} does not fit a 4-bit weight of sizes {list(shape)}")
+    if depth % blocksize != 0:
+        return _linear_across_blocks(x, packed, rows, absmax, blocksize, table, bias)
+    codes = packed.reshape(rows, -1)
+    return quantized_linear(x, bias, codes, absmax.view(rows, -1), 4, blocksize, None, None, table, True)
+
+
+def _gemm_4bit(
+    x: Tensor,
+    packed: Tensor,
+    shape: Sequence[int],
+    absmax: Tensor,
+    blocksize: int,
+    quant_type: str,
+    bias: Tensor | None = None,
+    absmax_codes: Tensor | None = None,
+    absmax_table: Any = None,
+    absmax_offset: Tensor | None = None,
+) -> Any:
+    if absmax_codes is not None:
+        absmax = _dequantize_blockwise(absmax_codes, absmax, absmax_table, NESTED_BLOCK, torch.float32, absmax_offset)
+    return _gemv_4bit(x, packed, shape, absmax, _table(quant_type, x.device), blocksize, bias)
+
+
+def _int8_linear_matmul(a: Tensor, weight: Tensor) -> Tensor:
+    return torch._int_mm(a.reshape(-1, a.size(-1)), weight.t()).view(*a.shape[:-1], weight.size(0))
+
+
+def _int8_scaled_mm(
+    a: Tensor,
+    weight: Tensor,
+    row_absmax: Tensor,
+    column_absmax: Tensor,
+    bias: Tensor | None = None,
+    dtype: torch.dtype | None = None,
+) -> Any:
+    linear = torch.ops.npukit._scaled_int8_linear.default
+    return linear(a, weight, row_absmax, column_absmax, SQUARED_STEP, bias, dtype or torch.float16)
+
+
+def _writing_out(kernel: Callable[..., Tensor]) -> Callable[..., None]:
+    def with_out(*arguments: Any) -> None:
+        *inputs, out = arguments
+        out.copy_(kernel(*inputs).view(out.shape))
+
+    return with_out
+
+
+@functools.cache
+def register() -> None:
+    """Does nothing the second time."""
+    kernels: dict[str, Callable[..., Any]] = {
+        "dequantize_4bit": _dequantize_4bit,
+        "dequantize_blockwise": _dequantize_blockwise,
+        "gemv_4bit": _gemv_4bit,
+        "int8_linear_matmul": _int8_linear_matmul,
+    }
+    kernels |= {f"{name}.out": _writing_out(kernel) for name, kernel in kernels.items()}
+    kernels["gemm_4bit"] = _gemm_4bit
+    kernels["int8_scaled_mm"] = _int8_scaled_mm
+    for name, kernel in kernels.items():
+        never_compile(kernel)
+        _library.impl(name, kernel, "PrivateUse1")

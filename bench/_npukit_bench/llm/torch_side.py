@@ -17,8 +17,9 @@ REQUEST_TOKENS = 32
 
 
 def _large_model(device: str, route: str) -> Any:
-    """It is quantised a layer at a time."""
+    """It is quantised a layer at a time, and left on the CPU. Its embedding is int8."""
     import torch
+    from torchao.quantization import quantize_
 
     model = weights.empty_large_model()
     for name, module in model.named_modules():
@@ -26,24 +27,35 @@ def _large_model(device: str, route: str) -> Any:
             weight = weights.random_weight(f"{name}.weight", module.weight.shape)
             module.weight = torch.nn.Parameter(weight.to(device), requires_grad=False)
             quantizing.quantize(module, route)
-            torch.get_device_module(device).empty_cache()
-    model.model.rotary_emb.to(device)
+            module.cpu()
+    quantize_(model.get_input_embeddings(), quantizing.config_for("int8", model.config.hidden_size), lambda *_: True)
     return model
+
+
+def _loaded_afresh(model: Any, device: str) -> Any:
+    """As from a checkpoint, so that the device holds nothing of the original weights or of the quantiser's work."""
+    import torch
+
+    model.cpu()
+    if device != "cpu":
+        torch.get_device_module(device).empty_cache()
+    return model.to(device)
 
 
 def load(device: str, name: str, route: str) -> Any:
     """`route` is "bfloat16", one of BITSANDBYTES, or one of torchao's that `quantizing` knows."""
     if name == weights.LARGE:
-        return _large_model(device, route)
+        return _loaded_afresh(_large_model(device, route), device)
     if route in BITSANDBYTES:
         transformers = models.import_transformers()
         config = transformers.BitsAndBytesConfig(**BITSANDBYTES[route])
         options = {"dtype": "bfloat16", "device_map": device, "quantization_config": config}
         return transformers.AutoModelForCausalLM.from_pretrained(name, **options).eval()
     model = models.pretrained("ForCausalLM", name, device, "bfloat16")
-    if route != "bfloat16":
-        quantizing.quantize(model, route)
-    return model
+    if route == "bfloat16":
+        return model
+    quantizing.quantize(model, route)
+    return _loaded_afresh(model, device)
 
 
 def _resting_memory() -> int:

@@ -6,10 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from _npukit import runtime
 from npukit._decompositions import registry
 
 # With more queries in a sequence, it pays to gather its keys and to share them among the queries.
 MOST_QUERIES_IN_PLACE = 16
+MOST_PADDING = 4  # Unless padding would multiply the queries by more than this.
+MOST_SCORES_IN_MASK = 1 << 22  # Or else those of one sequence.
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,9 @@ class Keys:
     pages: Tensor
     starts: Tensor
     lengths: Tensor
+
+    def of(self, sequences: slice) -> "Keys":
+        return Keys(self.key, self.value, self.pages[sequences], self.starts[sequences], self.lengths[sequences])
 
 
 def _packed_keys(key: Tensor, value: Tensor, bounds: Tensor, used: Tensor | None) -> Keys:
@@ -49,11 +55,11 @@ def _spans(keys: Keys, owners: Tensor, later: Tensor, left: int, right: int) -> 
 
 
 def _attend_padded(
-    query: Tensor, bounds: Tensor, keys: Keys, spans: Tensor, longest: tuple[int, int], scale: float
+    query: Tensor, starts: Tensor, keys: Keys, spans: Tensor, longest: tuple[int, int], scale: float
 ) -> tuple[Tensor, Tensor]:
     """Pads each sequence to the longest, for ordinary attention. The results have a row for each padded query."""
     queries, places = (torch.arange(length, device=query.device) for length in longest)
-    rows = (bounds[:-1, None] + queries).clamp(max=query.size(0) - 1)
+    rows = (starts[:, None] + queries).clamp(max=query.size(0) - 1)
     is_filled = places < keys.lengths[:, None]
     positions = torch.where(is_filled, keys.starts[:, None] + places, 0)
     size = keys.key.size(1)
@@ -111,6 +117,8 @@ def _forward(
             "_flash_attention_forward on npu serves varlen_attn: it needs cum_seq_q, and has no dropout, debug mask or "
             "alibi_slopes. Use scaled_dot_product_attention."
         )
+    if not runtime.describe_driver()["programs"]:
+        raise NotImplementedError("varlen_attn has no CPU kernel to fall back to. It needs a driver with programs.")
     _check(query, key, value, block_table is not None)
     if block_table is None:
         keys = _packed_keys(key, value, key_bounds, seqused_k)
@@ -132,16 +140,24 @@ def _forward(
     out = query.new_empty(count, heads, value.size(-1))
     log_sums = query.new_empty(heads, count, dtype=torch.float32)
     is_done = count == 0 or (
-        most_queries <= MOST_QUERIES_IN_PLACE
+        (most_queries <= MOST_QUERIES_IN_PLACE or sequences * most_queries > MOST_PADDING * count)
         and torch.ops.npukit._try_paged_attention(
             out, log_sums.t(), query, keys.key, keys.value, keys.pages[owners], spans, scale
         )
     )
     if not is_done:
-        padded = _attend_padded(query, query_bounds, keys, spans, (most_queries, max(most_keys, 1)), scale)
+        longest = (most_queries, max(most_keys, 1))
+        step = max(MOST_SCORES_IN_MASK // (longest[0] * longest[1]), 1)
         places = (tokens - query_bounds[owners]).clamp(max=most_queries - 1)
-        out = padded[0][owners, places].contiguous()
-        log_sums = padded[1][owners, places].t().contiguous()
+        for first in range(0, sequences, step):
+            some = slice(first, first + step)
+            padded_out, padded_sums = _attend_padded(
+                query, query_bounds[:-1][some], keys.of(some), spans, longest, scale
+            )
+            inside = (owners - first).clamp(0, len(padded_out) - 1)
+            is_here = inside == owners - first
+            out = torch.where(is_here[:, None, None], padded_out[inside, places], out).contiguous()
+            log_sums = torch.where(is_here, padded_sums[inside, places].t(), log_sums).contiguous()
     random_state = query.new_zeros(2, dtype=torch.int64).view(torch.uint64)
     return out, log_sums, random_state, query.new_empty((), dtype=torch.uint64), query.new_empty(0)
 

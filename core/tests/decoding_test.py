@@ -78,3 +78,15 @@ def test_a_sequence_past_the_keys_is_an_error():
     x = torch.ones(4, 1, 8)
     with pytest.raises(RuntimeError, match="reaches past the keys"):
         flash_forward(x, x, x, [4], torch.tensor([0, 5]).int().npu(), 5, False).cpu()
+
+
+@pytest.mark.parametrize("lengths", [[1100] + [1] * 15, [1100] * 4])
+def test_long_sequences_are_not_all_padded_at_once(lengths):
+    torch.manual_seed(0)
+    query, key, value = torch.randn(3, sum(lengths), 1, 4)
+    bounds = torch.tensor([0, *itertools.accumulate(lengths)]).int().npu()
+    torch.npu.reset_peak_memory_stats()
+    result = flash_forward(query, key, value, lengths, bounds, 1100, False)
+    assert torch.npu.max_memory_allocated() - torch.npu.memory_allocated() < 64 << 20
+    parts = zip(*(tensor.split(lengths) for tensor in (query, key, value)), strict=True)
+    assert_close(result, torch.cat([attend(*part, None) for part in parts]))

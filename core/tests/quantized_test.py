@@ -109,15 +109,32 @@ def test_the_input_and_the_bias_get_gradients():
 
 
 def test_compatible_kernels_do_not_round_the_activations():
-    """Beside a large activation whose weight is 0, 16 bits leave nothing of a tiny one."""
-    x = torch.tensor([[2.0**20, 1.0]], dtype=torch.bfloat16).npu()
-    arguments = (x, torch.tensor([[0, 3]]).char().npu(), torch.ones(1).bfloat16().npu())
+    """Beside large activations whose weights are 0, 16 bits leave nothing of a tiny one."""
+    x = torch.tensor([[2.0**20, 2.0**15, 1.0]], dtype=torch.bfloat16).npu()
+    arguments = (x, torch.tensor([[0, 0, 3]]).char().npu(), torch.ones(1).bfloat16().npu())
     assert torch._weight_int8pack_mm(*arguments).item() == (0 if HAS_KERNELS else 3)
     torch.npu.use_compatible_impl(True)
     try:
         assert torch._weight_int8pack_mm(*arguments).item() == 3
     finally:
         torch.npu.use_compatible_impl(False)
+
+
+@pytest.mark.parametrize("rows", [1, 3])
+@pytest.mark.parametrize("outlier", [100, 3000, 30000])
+def test_an_outlier_does_not_cost_its_row_its_digits(rows, outlier):
+    x = torch.randn(rows, 1024).bfloat16()
+    codes = torch.randint(-128, 128, (64, 1024)).char()
+    codes[:, 0] = 0
+    expected = x.double() @ codes.double().t()
+    x[-1, 0] = outlier
+    result = torch._weight_int8pack_mm(x.npu(), codes.npu(), torch.ones(64).bfloat16().npu())
+    assert (result.cpu() - expected).norm() < 2**-7 * expected.norm()
+
+
+def test_a_long_integer_sum_keeps_its_last_bit():
+    a, b = torch.randint(100, 128, (2, 40, 4099)).char()
+    assert_equal(torch._int_mm(a.npu(), b.npu().t()), a.int() @ b.int().t())
 
 
 @pytest.mark.parametrize("rows", [3, 12])
@@ -127,6 +144,8 @@ def test_activations_of_any_magnitude_stay_in_their_rows(rows):
     poisoned = torch.cat([x, torch.full((1, 64), torch.nan)]).bfloat16()
     result = torch._weight_int8pack_mm(poisoned.npu(), codes.npu(), torch.ones(5).bfloat16().npu())
     assert_product(result[:rows], x.bfloat16(), codes)
+    clean = torch._weight_int8pack_mm(x.bfloat16().npu(), codes.npu(), torch.ones(5).bfloat16().npu())
+    assert_product(clean, x.bfloat16(), codes)
     assert result[rows].isnan().all()
 
 

@@ -89,8 +89,7 @@ def test_concurrent_requests_are_served_within_the_devices_memory(folder):
     limit = torch.npu.memory_reserved() + (256 << 20)
     torch.npu.set_per_process_memory_fraction(limit / torch.npu.mem_get_info()[1])
     try:
-        batching = transformers.ContinuousBatchingConfig(max_batch_tokens=64)
-        results = model.generate_batch(prompts, config, continuous_batching_config=batching, progress_bar=False)
+        results = model.generate_batch(prompts, config, progress_bar=False)
     finally:
         torch.npu.set_per_process_memory_fraction(1.0)
     assert [result.generated_tokens for result in results.values()] == expected

@@ -95,7 +95,7 @@ void QuantizedWeight::Dequantize(const Tensor& out, int64_t first) const {
 }
 
 void QuantizedWeight::Linear(const Tensor& out, const Tensor& a, const Tensor& bias) const {
-  // Halves have fewer digits than the rounding leaves.
+  // The rounding is usually below that of a result in halves.
   const bool may_round = a.scalar_type() != at::kFloat && !compatible_kernels;
   const bool has_kernel = TryNamedKernel<kernels::QuantizedMatmul>(
       {.out = out,

@@ -33,8 +33,8 @@ _INDUCTOR_HOOKS = ("Scheduling", "PythonWrapperCodegen", "CppWrapperCodegen", "W
 def use_compatible_impl(is_enable: bool) -> None:
     """Chooses between the variants of the named kernels that have them, such as layer norm.
 
-    With True they follow PyTorch's own algorithms. With False, the default, they are the driver's fastest. `torch.cuda`
-    has no such switch.
+    With True they follow PyTorch's own algorithms. With False, the default, they are the driver's fastest, and a
+    layer with quantised weights may round its activations to 16 bits. `torch.cuda` has no such switch.
     """
     if not isinstance(is_enable, bool):
         raise TypeError(f"is_enable must be a bool, not {type(is_enable).__name__}")

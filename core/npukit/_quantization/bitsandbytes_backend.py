@@ -1,4 +1,4 @@
-"""The npu kernels of bitsandbytes' ops. Its own default kernels serve the rest, which are plain torch ops."""
+"""The npu kernels of bitsandbytes' ops. The others are its own plain torch ops, but 8-bit optimizers fall back."""
 
 import functools
 import math

@@ -70,8 +70,13 @@ def npu_weight_quant_batchmatmul(
         raise ValueError("npu_weight_quant_batchmatmul got a quant_offset without a quant_scale.")
     codes, bits = _codes_and_bits(weight, x.size(-1))
     scales = torch.atleast_2d(antiquant_scale)
+    if scales.size(0) > 1 and antiquant_group_size <= 0:
+        raise ValueError(
+            f"npu_weight_quant_batchmatmul got {scales.size(0)} rows of antiquant_scale, but no antiquant_group_size. "
+            "Scales for each output have the sizes [N] or [1, N]."
+        )
     zero_points = None if antiquant_offset is None else -torch.atleast_2d(antiquant_offset)
-    group_size = antiquant_group_size if antiquant_group_size > 0 and scales.size(0) > 1 else x.size(-1)
+    group_size = antiquant_group_size if scales.size(0) > 1 else x.size(-1)
     bias = None if bias is None else bias.flatten()
     if quant_scale is None:
         return layer.linear(x, bias, codes, scales, zero_points, bits, group_size, groups_first=True)

@@ -44,7 +44,7 @@ def _int8_linear(x: Tensor, weight: Any, bias: Tensor | None) -> Any:
     codes, scales = weight.qdata, weight.scale
     if x.dtype not in SINGLES_AND_HALVES or not (codes.dim() == scales.dim() == 2):
         return None
-    if scales.size(0) not in (1, codes.size(0)):
+    if scales.size(0) not in (1, codes.size(0)) or (bias is not None and bias.shape != codes.shape[:1]):
         return None
     if weight.act_quant_kwargs is None:
         zero_points = getattr(weight, "zero_point", None)

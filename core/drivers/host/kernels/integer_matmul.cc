@@ -45,9 +45,18 @@ class IntegerMatmul final : public Plan {
       const int64_t column = block % across * kPanelWidth;
       const int64_t height = std::min(height_, rows_ - row);
       const int64_t width = std::min(kPanelWidth, columns_ - column);
-      auto* sums = scratch.Reserve<int32_t>(height * kPanelWidth);
-      const UnitProduct& unit = units_[height != height_][width != kPanelWidth];
-      unit.Run(a.Submatrix(row, 0, height, depth_).data, b.Submatrix(0, column, depth_, width).data, sums);
+      const int64_t size = height * kPanelWidth;
+      auto* sums = scratch.Reserve<int32_t>(2 * size);
+      for (int64_t done = 0; done < depth_; done += kExactTerms) {
+        const int64_t terms = std::min(kExactTerms, depth_ - done);
+        const UnitProduct& unit = units_[EdgesOf(height, width, terms)];
+        int32_t* part = done == 0 ? sums : sums + size;
+        unit.Run(a.Submatrix(row, done, height, terms).data, b.Submatrix(done, column, terms, width).data, part);
+        if (done > 0) {
+          const Tile both[] = {Tile::Dense(sums), Tile::Dense(part)};
+          FindLoop(NPUKIT_OP_ADD, NPUKIT_INT32)(sums, both, size);
+        }
+      }
       WriteMatrix(out.Submatrix(row, column, height, width), sums, kPanelWidth);
     });
   }
@@ -55,25 +64,36 @@ class IntegerMatmul final : public Plan {
  private:
   static constexpr int64_t kTallest = 256;
   static constexpr int64_t kFewestRowsOnUnit = 32;
+  // oneDNN may pass a sum through float32, in which one of this many terms is exact.
+  static constexpr int64_t kExactTerms = 512;
 
-  // Blocks at the bottom and right edges may be smaller.
+  // The last block in each direction may be smaller.
+  int EdgesOf(int64_t height, int64_t width, int64_t terms) const {
+    return (height != height_ ? 1 : 0) + (width != kPanelWidth ? 2 : 0) + (terms != kExactTerms ? 4 : 0);
+  }
+
   bool Compile() {
     const Matrix a = MatrixOf(operands[OfBytes::kA], {}, {});
     const Matrix b = MatrixOf(operands[OfBytes::kB], {}, {});
-    for (const int is_bottom : {0, 1}) {
-      for (const int is_right : {0, 1}) {
-        const int64_t height = is_bottom ? rows_ % height_ : height_;
-        const int64_t width = is_right ? columns_ % kPanelWidth : kPanelWidth;
-        if (height == 0 || width == 0 || width > columns_) {
-          continue;
-        }
-        const auto unit =
-            UnitProduct::Make(a.Submatrix(0, 0, height, depth_), b.Submatrix(0, 0, depth_, width), kPanelWidth);
-        if (!unit) {
-          return false;
-        }
-        units_[is_bottom][is_right] = *unit;
+    const auto is_plain = [](const Matrix& m) {
+      return (m.column_stride == 1 && m.row_stride >= m.columns) || (m.row_stride == 1 && m.column_stride >= m.rows);
+    };
+    if (!is_plain(a) || !is_plain(b)) {
+      return false;
+    }
+    for (int edges = 0; edges < std::ssize(units_); ++edges) {
+      const int64_t height = edges & 1 ? rows_ % height_ : height_;
+      const int64_t width = edges & 2 ? columns_ % kPanelWidth : kPanelWidth;
+      const int64_t terms = edges & 4 ? depth_ % kExactTerms : kExactTerms;
+      if (height * width * terms == 0 || width > columns_ || terms > depth_) {
+        continue;
       }
+      const auto unit =
+          UnitProduct::Make(a.Submatrix(0, 0, height, terms), b.Submatrix(0, 0, terms, width), kPanelWidth);
+      if (!unit) {
+        return false;
+      }
+      units_[edges] = *unit;
     }
     return true;
   }
@@ -84,7 +104,7 @@ class IntegerMatmul final : public Plan {
   const int64_t height_;
   const QuantizedProduct in_pairs_;
   bool on_unit_ = false;
-  UnitProduct units_[2][2];
+  UnitProduct units_[8];
 };
 
 }  // namespace

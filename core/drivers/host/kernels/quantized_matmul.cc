@@ -1,4 +1,6 @@
 // Matmul with a quantised weight.
+#include <optional>
+
 #include "core/drivers/host/kernels/plan.h"
 #include "core/drivers/host/kernels/quantized_product.h"
 
@@ -9,8 +11,11 @@ using Quantized = kernels::QuantizedMatmul;
 
 class QuantizedMatmul final : public Plan {
  public:
-  explicit QuantizedMatmul(const kit::Parsed<Quantized>& request) : Plan(request), product_(Planned(request)) {
-    workspace_size = product_.workspace_size();
+  explicit QuantizedMatmul(const kit::Parsed<Quantized>& request) : Plan(request), in_floats_(Planned(request, false)) {
+    workspace_size = in_floats_.workspace_size();
+    if (request.attributes.may_round && !operands[Quantized::kTable].present) {
+      workspace_size = std::max(workspace_size, in_pairs_.emplace(Planned(request, true)).workspace_size());
+    }
     const Sizes& out = operands[Quantized::kOut].sizes;
     cost = double(out[0]) * double(out[1]) * double(operands[Quantized::kA].sizes[1]) / 2;
   }
@@ -32,11 +37,14 @@ class QuantizedMatmul final : public Plan {
                                      .offsets = matrix(Quantized::kOffsets).Transposed(),
                                      .bias = matrix(Quantized::kBias),
                                      .table = has_table ? table : nullptr};
-    product_.Run(pool, given, AddressOf(launch.workspace));
+    std::byte* workspace = AddressOf(launch.workspace);
+    if (!in_pairs_ || !in_pairs_->Run(pool, given, workspace)) {
+      in_floats_.Run(pool, given, workspace);
+    }
   }
 
  private:
-  static QuantizedProduct Planned(const kit::Parsed<Quantized>& request) {
+  static QuantizedProduct Planned(const kit::Parsed<Quantized>& request, bool in_pairs) {
     const auto& [bits, group_size, high_first, may_round] = request.attributes;
     const int64_t rows = request.SizesOf(Quantized::kA, 2)[0];
     const int64_t depth = request.SizesOf(Quantized::kA, 2)[1];
@@ -57,13 +65,12 @@ class QuantizedMatmul final : public Plan {
       const bool is_allowed = is_float || (i == Quantized::kZeroPoints && dtype == NPUKIT_INT8);
       DeclineUnless(i == Quantized::kCodes ? dtype == NPUKIT_UINT8 : is_allowed, "an operand has another dtype");
     }
-    const CodeFormat format = {.bits = int(bits),
-                               .high_first = high_first && bits == 4,
-                               .in_pairs = may_round && !request.operands[Quantized::kTable].present};
+    const CodeFormat format = {.bits = int(bits), .high_first = high_first && bits == 4, .in_pairs = in_pairs};
     return {format, rows, columns, depth, group_size};
   }
 
-  const QuantizedProduct product_;
+  const QuantizedProduct in_floats_;
+  std::optional<QuantizedProduct> in_pairs_;
 };
 
 }  // namespace

@@ -60,7 +60,7 @@ uint64_t QuantizedProduct::workspace_size() const {
   return rows_ * (a_pitch_ + CeilDiv(terms_, run_) + 1) * sizeof(uint32_t);
 }
 
-void QuantizedProduct::Run(Pool& pool, const QuantizedOperands& operands, std::byte* workspace) const {
+bool QuantizedProduct::Run(Pool& pool, const QuantizedOperands& operands, std::byte* workspace) const {
   auto* words = reinterpret_cast<uint32_t*>(workspace);
   auto* sums = reinterpret_cast<float*>(words + rows_ * a_pitch_);
   const Arranged a = {words, sums, sums + rows_ * CeilDiv(terms_, run_)};
@@ -71,12 +71,16 @@ void QuantizedProduct::Run(Pool& pool, const QuantizedOperands& operands, std::b
       Arrange(operands, a, row);
     }
   });
+  if (std::ranges::count(std::span(a.factors, rows_), 0) > 0) {
+    return false;
+  }
   const int64_t across = CeilDiv(columns_, width_);
   pool.Run(CeilDiv(rows_, height_) * across, [&](int64_t block) {
     const int64_t row = block / across * height_;
     const int64_t column = block % across * width_;
     RunBlock(operands, a, {row, column, std::min(height_, rows_ - row), std::min(width_, columns_ - column)});
   });
+  return true;
 }
 
 void QuantizedProduct::Arrange(const QuantizedOperands& operands, const Arranged& a, int64_t row) const {

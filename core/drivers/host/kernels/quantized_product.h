@@ -24,7 +24,8 @@ class QuantizedProduct {
   QuantizedProduct(const CodeFormat& format, int64_t rows, int64_t columns, int64_t depth, int64_t group_size);
 
   uint64_t workspace_size() const;
-  void Run(Pool& pool, const QuantizedOperands& operands, std::byte* workspace) const;
+  // False, having written no result, if activations that it would round do not bear that.
+  bool Run(Pool& pool, const QuantizedOperands& operands, std::byte* workspace) const;
 
  private:
   // The activations, in the workspace.

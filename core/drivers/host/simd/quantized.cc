@@ -33,17 +33,39 @@ constexpr int64_t kColumnsInLine = 32;  // Of scales that are halves.
 
 #define NPUKIT_INLINED HWY_ATTR __attribute__((always_inline))
 
+// Whether the norm of the rounding errors is within 2^-8 of that of the small values. The weights may ignore the large.
+bool RoundsWell(const float* values, int64_t count, float factor) {
+  constexpr float kSmall = 1 << 11;
+  const Floats d;
+  FloatVector errors = hn::Zero(d);
+  FloatVector small = hn::Zero(d);
+  for (int64_t i = 0; i < count; i += kStep) {
+    const FloatVector x = hn::Mul(hn::LoadU(d, values + i), hn::Set(d, factor));
+    // Both are magnified, so that tiny values have squares.
+    const FloatVector error = hn::Mul(hn::Sub(x, hn::Round(x)), hn::Set(d, 0x1p40F));
+    const FloatVector kept =
+        hn::IfThenElseZero(hn::Lt(hn::Abs(x), hn::Set(d, kSmall)), hn::Mul(x, hn::Set(d, 0x1p32F)));
+    errors = hn::MulAdd(error, error, errors);
+    small = hn::MulAdd(kept, kept, small);
+  }
+  return hn::ReduceSum(d, errors) <= hn::ReduceSum(d, small);
+}
+
 float FactorTo16Bits(const float* values, int64_t count) {
   const Words d;
   WordVector greatest = hn::Zero(d);
   for (int64_t i = 0; i < count; i += kStep) {
     greatest = hn::Max(greatest, hn::BitCast(d, hn::Abs(hn::LoadU(Floats(), values + i))));
   }
-  constexpr int kMargin = 1 << 17;  // It takes a value that would come too near 2^15 to the next exponent.
-  const int exponent = (std::min(hn::ReduceMax(d, greatest), 255 << 23) + kMargin) >> 23;
-  const bool is_finite = hn::ReduceMax(d, greatest) < 255 << 23;
+  const int greatest_bits = hn::ReduceMax(d, greatest);
+  if (greatest_bits >= 255 << 23) {
+    return 0;
+  }
+  constexpr int kMargin = 1 << 17;    // It takes a value that would come too near 2^15 to the next exponent.
   constexpr int kLeastExponent = 32;  // The factor for a smaller one might not be a float.
-  return is_finite ? std::bit_cast<float>((2 * 127 + 14 - std::max(exponent, kLeastExponent)) << 23) : NAN;
+  const int exponent = std::max((greatest_bits + kMargin) >> 23, kLeastExponent);
+  const auto factor = std::bit_cast<float>((2 * 127 + 14 - exponent) << 23);
+  return RoundsWell(values, count, factor) ? factor : 0;
 }
 
 // For each byte of eight 16-bit activations, or of four floats, the byte that goes there. A pair is the same field of

@@ -27,8 +27,8 @@ struct CodeFormat {
   int excess() const { return in_pairs && bits == 4 ? 8 : 0; }
 };
 
-// A power of two that brings the greatest magnitude among the values below 2^15 - 2^8, and above 2^14 - 2^8. NaN if one
-// is not finite.
+// A power of two that brings the greatest magnitude among the values below 2^15 - 2^8, and above 2^14 - 2^8.
+// It is 0 if the values are not to be rounded: one is not finite, or outliers would cost the others too many digits.
 float FactorTo16Bits(const float* values, int64_t count);
 
 // Makes a row of activations from values times the factor, in the order in which the codes will meet them. Gives the

@@ -1,6 +1,8 @@
 // Products of int8 matrices, and the scaling before and after them in a dynamically quantised layer.
 #include <torch/library.h>
 
+#include <cfloat>
+
 #include "core/aten/launch/entries.h"
 #include "core/aten/launch/named_kernel.h"
 #include "core/aten/ops/common.h"

@@ -34,7 +34,7 @@ def test_the_host_driver_is_not_taken_for_a_gpus():
 
 def test_all_leaves_out_the_gpu():
     assert not any(CASES[name].on_gpu for name in CHOICES["all"])
-    assert sorted(CHOICES["all"] + CHOICES["gpu"] + CHOICES["rehearsal"]) == sorted(CASES)
+    assert sorted(CHOICES["all"] + CHOICES["llm"] + CHOICES["gpu"] + CHOICES["rehearsal"]) == sorted(CASES)
 
 
 @pytest.mark.parametrize(

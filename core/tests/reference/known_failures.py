@@ -59,7 +59,6 @@ KNOWN_FAILURES = {
             "cov",
             "Terms of 440 cancel in the weights' gradient. Ours is off by their last bit, and the CPU happens on 0.",
             "float32",
-            cpu="AVX512",
             maker="AuthenticAMD",
         ),
         Failure(

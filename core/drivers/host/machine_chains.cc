@@ -54,7 +54,8 @@ Delivery Machine::BestDelivery(const TileStep& sink, const Shape& shape) const {
                            0,       strides[layout_.outer],        strides[layout_.inner]};
     return SuitsChains(target, shape) ? Delivery::kDirect : Delivery::kToRegister;
   }
-  if (shape.inner < kShortestSummedRow) {
+  const bool has_row_for_each_point = shape.count == rows_.count;
+  if (shape.inner < kShortestSummedRow || has_row_for_each_point) {
     return Delivery::kToRegister;
   }
   if (layout_.by_columns) {

@@ -35,6 +35,20 @@ TEST_CASE("a chain with more live values than the CPU has registers") {
   });
 }
 
+TEST_CASE("a chained sum of one term stays in its row") {
+  Trial t({2, 40}, {1});
+  vm::Access input = t.AddInput(NPUKIT_INT32, SmallIntegers(200, 9), {100, 1, 1});
+  input.scope = NPUKIT_ELEMENT;
+  const Value sum = t.code.Reduce(NPUKIT_SUM, cast(t.code.Load(input), NPUKIT_FLOAT32));
+  vm::Access output = t.AddBuffer(NPUKIT_FLOAT32, 200, {100, 1, 0});
+  output.scope = NPUKIT_ROW;
+  t.code.Store(output, sum);
+  OnEachInstructionSet([&] {
+    Session session(Driver(), {});
+    CheckTrial(session, t);
+  });
+}
+
 // sums[plane * plane_stride + index * index_stride + column] += 1, with an index below 4.
 std::vector<bool> DimensionsApart(int64_t plane_stride, int64_t index_stride, bool checks) {
   Trial t({3, 5, 8}, {});

@@ -1,5 +1,7 @@
 """Torch's and torch_npu's ops on quantised weights, against the dequantised weights in float64."""
 
+import os
+
 import pytest
 import torch
 
@@ -9,7 +11,7 @@ from core.tests.support import PROFILE, assert_equal, to_npu
 FLOATS = [torch.float32, torch.float16, torch.bfloat16]
 FLOAT8S = [torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e4m3fnuz, torch.float8_e5m2fnuz]
 ROWS = [1, 3, 8, 9, 150]
-HAS_KERNELS = PROFILE in ("", "discrete")
+HAS_KERNELS = PROFILE in ("", "discrete") and not os.environ.get("NPUKIT_DRIVER")
 pack = torch.ops.npu.npu_convert_weight_to_int4pack
 weight_quant_matmul = torch.ops.npu.npu_weight_quant_batchmatmul
 
@@ -23,10 +25,10 @@ def _no_fallback():
 
 
 def assert_product(actual, x, weight, bias=0):
-    """Within a few roundings to the dtype, of the size of a row's results. `weight` has a row for each output."""
+    """Within a few roundings to the dtype, of a sum of such terms. `weight` has a row for each output."""
     expected = x.double() @ weight.double().t() + bias
     assert (actual.device.type, actual.dtype, actual.shape) == ("npu", x.dtype, expected.shape)
-    typical = x.double().square().sum(-1, keepdim=True).sqrt() * weight.double().square().mean().sqrt()
+    typical = x.double().square().sum(-1, keepdim=True).sqrt() * weight.double().square().mean(-1).sqrt()
     precision = 2e-6 if x.dtype == torch.float32 else 2 * torch.finfo(x.dtype).eps
     assert ((actual.cpu() - expected).abs() <= precision * (expected.abs() + typical)).all()
 

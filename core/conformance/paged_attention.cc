@@ -17,7 +17,7 @@ void CheckPagedAttention(Case& c) {
   const int64_t tokens = c.Size({1, 3});
   const int64_t page_size = c.Size({1, 16, 50, 270});
   const int64_t groups = Pick(c.random, 1, 2);
-  const int64_t sharing = c.Size({1, 3, 9});
+  const int64_t sharing = c.Size({1, 3, 9, 16});
   const int64_t features = c.Size({3, 32});
   const int64_t channels = c.Size({16, 5});
   Array query = c.New(dtype, {tokens, groups * sharing, features});

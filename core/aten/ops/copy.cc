@@ -42,10 +42,7 @@ Tensor Bits(const Tensor& tensor) {
   for (int64_t& stride : strides) stride *= std::max<int64_t>(words, 1);
   sizes.push_back(std::max<int64_t>(words, 1));
   strides.push_back(1);
-  Tensor bits = at::detail::make_tensor<c10::TensorImpl>(c10::Storage(tensor.storage()), c10::DispatchKey::PrivateUse1,
-                                                         c10::scalarTypeToTypeMeta(type));
-  bits.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides, tensor.storage_offset() * sizes.back());
-  return bits;
+  return Restrided(tensor, sizes, strides, type);
 }
 
 bool ComputesIn(const Tensor& tensor) {

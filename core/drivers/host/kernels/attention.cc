@@ -5,13 +5,14 @@
 
 #include "core/drivers/host/kernels/block.h"
 #include "core/drivers/host/kernels/key_span.h"
+#include "core/drivers/host/kernels/online_softmax.h"
 #include "core/drivers/host/kernels/plan.h"
 
 namespace npukit::host {
 namespace {
 
 // A run of queries shares the packing of its keys and values. The scores of a strip of them stay in the L1 cache.
-constexpr int64_t kKeys = 256, kLongestRun = 264, kStrip = 12;
+constexpr int64_t kKeys = 256, kLongestRun = 264;
 constexpr int64_t kRunInCache = 8 * kStrip;
 constexpr int64_t kQueries = 66;  // For gradients, which also sum along the queries.
 
@@ -194,30 +195,9 @@ class Forward final : public Attention {
         sums.Multiply(scores, values, adds);
       }
     }
-    for (int64_t i = 0; i < at.count; ++i) {
-      out.UpdateRow(i, NPUKIT_OP_MUL, Constant<T>(total[i] == 0 ? 0 : 1 / total[i]));
-      total[i] = greatest[i] + std::log(total[i]);
-    }
+    Normalize(out, greatest, total);
     out.Write(QueryRows(at, kOut));
     WriteMatrix(QueryRows(at, kLogsumexp), total, at.count);
-  }
-
-  // Keeps each row's greatest score so far, and rescales what it has summed when a greater one comes.
-  template <class T>
-  void Weigh(const ValueBlock<T>& scores, ValueBlock<T>* sums, T* greatest, T* total) const {
-    const auto fold = FindFolds(NPUKIT_GREATEST, type_).rows;
-    double peaks[kStrip];
-    for (int64_t i = 0; i < scores.rows; ++i) fold(&(peaks[i] = greatest[i]), scores.row(i), 1, scores.columns, 0);
-    for (int64_t i = 0; i < scores.rows; ++i) {
-      const T shift = peaks[i] == -INFINITY ? 0 : peaks[i];
-      if (sums && peaks[i] != greatest[i]) {
-        const T fade = std::exp(greatest[i] - shift);
-        total[i] *= fade;
-        sums->UpdateRow(i, NPUKIT_OP_MUL, Constant<T>(fade));
-      }
-      greatest[i] = peaks[i];
-      total[i] += ExpAndSum(scores.row(i), scores.columns, shift);
-    }
   }
 };
 

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "core/drivers/host/kernels/block.h"
+#include "core/drivers/host/kernels/online_softmax.h"
 #include "core/drivers/host/kernels/plan.h"
 
 namespace npukit::host {
@@ -45,12 +46,6 @@ class PagedAttention final : public Plan {
  private:
   static constexpr int64_t kMostAtOnce = 256;
 
-  // What the keys so far give one head, relative to its greatest score.
-  struct Weights {
-    float greatest = -INFINITY;
-    float total = 0;
-  };
-
   int64_t IntegerAt(const npukit_kernel_launch& launch, int operand, int64_t token, int64_t i) const {
     const Matrix row = MatrixOf(operands[operand], launch.buffers[operand], {token});
     return vm::ReadElement(NPUKIT_INT32, row.Submatrix(0, i, 1, 1).data).i;
@@ -74,8 +69,10 @@ class PagedAttention final : public Plan {
     queries.Set(NPUKIT_OP_MUL, queries, Constant<float>(scale_));
     ValueBlock<float> out(scratch[1], sharing_, operands[Paged::kOut].sizes[2]);
     out.Clear();
-    auto* weights = scratch[2].Reserve<Weights>(sharing_);
-    std::fill_n(weights, sharing_, Weights{});
+    auto* greatest = scratch[2].Reserve<float>(2 * sharing_);
+    float* total = greatest + sharing_;
+    std::fill_n(greatest, sharing_, -INFINITY);
+    std::fill_n(total, sharing_, 0);
 
     const int64_t end = std::min(IntegerAt(launch, Paged::kSpans, token, 1), most_keys_);
     for (int64_t key = std::max<int64_t>(IntegerAt(launch, Paged::kSpans, token, 0), 0); key < end;) {
@@ -90,36 +87,19 @@ class PagedAttention final : public Plan {
       ValueBlock<float> scores(scratch[3], sharing_, count);
       scores.Clear();
       scores.AddProduct(queries.matrix(), keys.Transposed());
-      Weigh(scores, weights, out);
+      for (int64_t i = 0; i < sharing_; i += kStrip) {
+        const int64_t heads = std::min(kStrip, sharing_ - i);
+        ValueBlock<float> sums = out.Rows(i, heads);
+        Weigh(scores.Rows(i, heads), &sums, greatest + i, total + i);
+      }
       out.AddProduct(scores.matrix(),
                      PageOf(launch, Paged::kValue, page, group).Submatrix(place, 0, count, out.columns));
     }
 
     const Matrix log_sums = MatrixOf(operands[Paged::kLogsumexp], launch.buffers[Paged::kLogsumexp], {token});
-    for (int64_t i = 0; i < sharing_; ++i) {
-      const float total = weights[i].total;
-      out.UpdateRow(i, NPUKIT_OP_MUL, Constant<float>(total == 0 ? 0 : 1 / total));
-      const float log_sum = weights[i].greatest + std::log(total);
-      WriteMatrix(log_sums.Submatrix(0, group * sharing_ + i, 1, 1), &log_sum, 1);
-    }
+    Normalize(out, greatest, total);
+    WriteMatrix(log_sums.Submatrix(0, group * sharing_, 1, sharing_), total, sharing_);
     out.Write(heads_of(Paged::kOut));
-  }
-
-  // Turns scores into weights, and fades what has been summed if one of them is the greatest so far.
-  static void Weigh(const ValueBlock<float>& scores, Weights* weights, ValueBlock<float>& sums) {
-    const auto fold = FindFolds(NPUKIT_GREATEST, NPUKIT_FLOAT32).rows;
-    for (int64_t i = 0; i < scores.rows; ++i) {
-      double peak = weights[i].greatest;
-      fold(&peak, scores.row(i), 1, scores.columns, 0);
-      const float shift = peak == -INFINITY ? 0 : float(peak);
-      if (peak != weights[i].greatest) {
-        const float fade = std::exp(weights[i].greatest - shift);
-        weights[i].total *= fade;
-        sums.UpdateRow(i, NPUKIT_OP_MUL, Constant<float>(fade));
-      }
-      weights[i].greatest = float(peak);
-      weights[i].total += ExpAndSum(scores.row(i), scores.columns, shift);
-    }
   }
 
   const double scale_;
